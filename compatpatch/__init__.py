@@ -1,0 +1,39 @@
+"""A polyfill for PyTorch's distributed stack. Most programs need only ``import compatpatch.auto``."""
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CompatpatchError",
+    "Edits",
+    "Patch",
+    "PatchError",
+    "PatchWarning",
+    "State",
+    "Status",
+    "Unavailable",
+    "UsageError",
+    "apply",
+    "patched",
+    "register",
+    "revert",
+    "status",
+]
+
+# The names load on first use, `typing` among them, so that a process that never imports torch pays nothing.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ._api import apply, patched, register, revert, status
+    from ._edits import Edits
+    from ._errors import CompatpatchError, PatchError, PatchWarning, Unavailable, UsageError
+    from ._patch import Patch, State, Status
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from . import _api, _edits, _errors, _patch
+
+        return next(getattr(home, name) for home in (_errors, _edits, _patch, _api) if hasattr(home, name))
+
+    def __dir__() -> "list[str]":
+        return sorted({*globals(), *__all__})

@@ -1,0 +1,42 @@
+"""The one engine of this process, loaded with the catalogue."""
+
+from __future__ import annotations
+
+import os
+
+from . import _startup
+from ._discovery import builtin_patches
+from ._engine import Engine
+from ._errors import UsageError
+from ._lock import ImportSafeLock
+from ._log import show_messages, warn
+from ._settings import DISABLE, ONLY, Settings
+from .patches._stacks import tested_versions
+
+_lock = ImportSafeLock()
+_engine: Engine | None = None
+
+
+def engine() -> Engine:
+    global _engine
+    with _lock.held():
+        if _engine is not None:
+            return _engine
+        settings = Settings.read(os.environ)
+        if settings.log_level is not None:
+            show_messages(settings.log_level)
+        _engine = Engine(_startup.watcher, settings, tested_versions())
+        _engine.add(builtin_patches())
+        _warn_of_unknown_ids(_engine, settings)
+        if _startup.all_requested:
+            _engine.select(_engine.selection.turn_on(_engine.catalogue, "*"), late=False)
+        return _engine
+
+
+def _warn_of_unknown_ids(loaded: Engine, settings: Settings) -> None:
+    for variable, patterns in ((DISABLE, settings.disable), (ONLY, settings.only)):
+        for pattern in patterns:
+            try:
+                loaded.catalogue.choose(pattern)
+            except UsageError as error:
+                warn(f"{variable}: {error}")

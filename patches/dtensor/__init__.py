@@ -1,0 +1,5 @@
+"""DTensor's package layout and the interface for writing sharding strategies."""
+
+DTENSOR = "torch.distributed.tensor"
+PUBLIC_PACKAGE = "dtensor.public-package"
+"""The patch to require before importing anything from DTENSOR, which is empty on torch 2.4."""

@@ -1,0 +1,1 @@
+"""Development tools. They do not ship."""

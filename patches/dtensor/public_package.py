@@ -17,7 +17,7 @@ _EXPORTS = (
 # What importing the package loads on later releases, so that code reaches it as an attribute.
 _LOADED = (
     *("_api", "_collective_utils", "_dispatch", "_dtensor_spec", "_op_schema", "_ops", "_random", "_redistribute"),
-    *("_sharding_prop", "_tp_conv", "_utils", "placement_types"),
+    *("_sharding_prop", "_tp_conv", "_utils", "placement_types", "_ops.utils"),
 )
 
 

@@ -1,0 +1,199 @@
+"""Rows for modules, classes, functions and attributes that go by more than one name."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+from compatpatch import Edits
+
+from ._parameters import Keyword, parameters_of
+from ._places import ABSENT, dotted, exists, join, load, module_of, peek, split
+from ._table import Row
+
+
+class Module(Row):
+    """A module, with all below it, under each of its names. The first name that the release has is the real one.
+
+    Where another row serves the later names, `both_ways=False` leaves this one to serve the first alone.
+    """
+
+    def __init__(self, *names: str, both_ways: bool = True) -> None:
+        self.names = names
+        self.served = names if both_ways else names[:1]
+
+    def has_gap(self) -> bool:
+        return not all(map(exists, self.served)) and any(map(exists, self.names))
+
+    def close(self, edits: Edits) -> None:
+        real = next(filter(exists, self.names))
+        for alias in [name for name in self.served if not exists(name)]:
+            package, _, child = alias.rpartition(".")
+            if real in sys.modules and peek(join(package, child)) is not ABSENT:
+                # Importing the alias would put the module in the place of the package's function of that name.
+                edits.set_item(sys.modules, alias, sys.modules[real])
+            else:
+                edits.alias_module(alias, real)
+
+    def verify(self) -> None:
+        missing = [name for name in self.served if load(name) is ABSENT]
+        assert not (missing and any(map(exists, self.names))), f"No module named {missing[0]!r}"
+
+    def places(self) -> Sequence[str]:
+        return self.names
+
+    def describe(self) -> str:
+        return f"The module {_either(self.names)}."
+
+
+class Renamed(Row):
+    """One function, class, method or constant under each of its names, which may be in different modules."""
+
+    def __init__(self, *spellings: str) -> None:
+        self.spellings = spellings
+
+    def _missing(self) -> list[str]:
+        return [place for place in self.spellings if peek(place) is ABSENT and peek(split(place)[0]) is not ABSENT]
+
+    def _sources(self) -> list[str]:
+        """Where the object is, or else where it may be once its module is imported."""
+        return [place for place in self.spellings if peek(place) is not ABSENT] or [
+            place for place in self.spellings if module_of(place) not in sys.modules and exists(module_of(place))
+        ]
+
+    def has_gap(self) -> bool:
+        return bool(self._missing() and self._sources())
+
+    def close(self, edits: Edits) -> None:
+        sources = self._sources()
+        for place in self._missing():
+            _offer(edits, place, sources)
+
+    def verify(self) -> None:
+        owned = [place for place in self.spellings if load(split(place)[0]) is not ABSENT]
+        missing = [place for place in owned if peek(place) is ABSENT]
+        assert len(missing) in (0, len(owned)), f"{dotted(missing[0])} is missing"
+
+    def places(self) -> Sequence[str]:
+        return self.spellings
+
+    def describe(self) -> str:
+        return f"{_either(self.spellings)}."
+
+
+class Moved(Row):
+    """Names, separated by spaces, that each of several modules has held."""
+
+    def __init__(self, names: str, *homes: str) -> None:
+        self.names, self.homes = names.split(), homes
+        self.each = [Renamed(*(join(home, name) for home in homes)) for name in self.names]
+
+    def has_gap(self) -> bool:
+        return any(row.has_gap() for row in self.each)
+
+    def close(self, edits: Edits) -> None:
+        for row in self.each:
+            if row.has_gap():
+                row.close(edits)
+
+    def verify(self) -> None:
+        for row in self.each:
+            row.verify()
+
+    def places(self) -> Sequence[str]:
+        return [place for row in self.each for place in row.spellings]
+
+    def describe(self) -> str:
+        return (
+            f"{', '.join(f'`{name}`' for name in self.names)}: in {' and '.join(f'`{dotted(h)}`' for h in self.homes)}."
+        )
+
+
+class Restored(Row):
+    """Names, separated by spaces, that some releases lack and one of our own modules implements."""
+
+    def __init__(self, names: str, home: str, implementation: str) -> None:
+        self.names, self.home, self.implementation = names.split(), home, implementation
+
+    def _missing(self) -> list[str]:
+        return [name for name in self.names if peek(join(self.home, name)) is ABSENT]
+
+    def has_gap(self) -> bool:
+        return peek(self.home) is not ABSENT and bool(self._missing())
+
+    def close(self, edits: Edits) -> None:
+        for name in self._missing():
+            _offer(edits, join(self.home, name), [join(self.implementation, name)])
+
+    def verify(self) -> None:
+        assert load(self.home) is ABSENT or not self._missing(), f"{dotted(self.home)} lacks {self._missing()}"
+
+    def places(self) -> Sequence[str]:
+        return [join(self.home, name) for name in self.names]
+
+    def describe(self) -> str:
+        return f"{', '.join(f'`{name}`' for name in self.names)} in `{dotted(self.home)}`: written anew."
+
+
+class Field(Row):
+    """An attribute of instances, and the constructor's parameter that sets it, under each of two names."""
+
+    def __init__(self, cls: str, old: str, new: str) -> None:
+        self.cls, self.names = cls, (old, new)
+        self.keyword = Keyword(join(cls, "__init__"), old, new)
+
+    def has_gap(self) -> bool:
+        return self.keyword.has_gap()
+
+    def close(self, edits: Edits) -> None:
+        cls = peek(self.cls)
+        native, other = self.names if self.names[0] in parameters_of(cls.__init__) else self.names[::-1]
+        if not hasattr(cls, other):
+            forward = property(lambda self: getattr(self, native), lambda self, value: setattr(self, native, value))
+            edits.set(cls, other, forward)
+        self.keyword.close(edits)
+
+    def verify(self) -> None:
+        self.keyword.verify()
+
+    def places(self) -> Sequence[str]:
+        return [join(self.cls, name) for name in self.names]
+
+    def describe(self) -> str:
+        return f"`{dotted(self.cls)}`: the attribute and keyword {_either(self.names)}."
+
+
+def _offer(edits: Edits, place: str, sources: Sequence[str]) -> None:
+    """Put at `place` what the first of the sources holds."""
+    owner_place, name = split(place)
+    owner = peek(owner_place)
+    if isinstance(owner, ModuleType) and module_of(sources[0]) not in sys.modules:
+        _offer_on_demand(edits, owner, name, sources)
+        return
+    value = load(sources[0])
+    holder_place, native = split(sources[0])
+    if isinstance(owner, type) and isinstance(holder := peek(holder_place), type):
+        value = inspect.getattr_static(holder, native)  # static and class methods stay what they are
+    edits.set(owner, name, value)
+
+
+def _offer_on_demand(edits: Edits, module: ModuleType, name: str, sources: Sequence[str]) -> None:
+    """Leave the cost of importing the source to the programs that ask for the name."""
+    fallback = vars(module).get("__getattr__")
+
+    def __getattr__(asked: str) -> Any:
+        for source in sources if asked == name else ():
+            if (value := load(source)) is not ABSENT:
+                return value
+        if fallback:
+            return fallback(asked)
+        raise AttributeError(f"module {module.__name__!r} has no attribute {asked!r}")
+
+    edits.set(module, "__getattr__", __getattr__)
+
+
+def _either(places: Sequence[str]) -> str:
+    return " is also ".join(f"`{dotted(place)}`" for place in places)

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.distributed.tensor import DTensor
 
 from compatpatch import Edits
+
+Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+
+_our_handlers: dict[Any, Handler] = {}
+_tables: dict[int, dict[Any, Handler]] = {}  # each dictionary that has been the table, as it may be put back
 
 
 def dispatcher() -> Any:
@@ -18,14 +24,43 @@ def propagator() -> Any:
     return dispatcher().sharding_propagator
 
 
+def _plan_cache() -> Any:
+    cache = propagator().propagate_op_sharding
+    return getattr(cache, "cache", cache)  # per thread, behind a wrapper, since 2.5
+
+
 def clear_caches() -> None:
     """Forget the plans that the calling thread has cached."""
-    cache = propagator().propagate_op_sharding
-    getattr(cache, "cache", cache).cache_clear()  # per thread, behind a wrapper, since 2.5
+    _plan_cache().cache_clear()
     getattr(torch._C, "_clear_DTensor_sharding_propagator_cache", lambda: None)()
 
 
 def forget_plans(edits: Edits) -> None:
     """Clear the caches now and on revert. For every patch that changes how an operator is planned."""
+    if edits.late and torch.distributed.is_initialized():
+        edits.too_late("it came after the process group: earlier results stand, and other threads keep their plans")
     clear_caches()
     edits.on_revert(clear_caches)
+
+
+def set_handler(edits: Edits, op: Any, handler: Handler) -> None:
+    """Have ``handler(op, args, kwargs)`` run in place of DTensor's dispatch, for this operator alone."""
+    table = dispatcher()._custom_op_handlers
+    _tables[id(table)] = table
+    before = table.get(op)
+
+    def remove_from_copies() -> None:
+        for other in (*_tables.values(), dispatcher()._custom_op_handlers):
+            if other.get(op) is handler:
+                other.pop(op) if before is None else other.update({op: before})
+
+    edits.on_revert(remove_from_copies)
+    edits.set_item(table, op, handler)
+    edits.set_item(_our_handlers, op, handler)
+
+
+def restore_handlers(table: dict[Any, Handler]) -> None:
+    """Put back those of our handlers that someone has dropped from the table."""
+    _tables[id(table)] = table
+    for op, handler in _our_handlers.items():
+        table.setdefault(op, handler)

@@ -24,8 +24,9 @@ def apply(edits: Edits) -> None:
 
         return __init__
 
-    forward = property(lambda self: getattr(self, native), lambda self, value: setattr(self, native, value))
-    edits.set(TupleStrategy, other, forward)
+    # Since 2.9 torch has a read-only `childs` that warns of its deprecation. That stays.
+    getter = vars(TupleStrategy).get(other) or property(lambda self: getattr(self, native))
+    edits.set(TupleStrategy, other, getter.setter(lambda self, value: setattr(self, native, value)))
     edits.wrap(TupleStrategy, "__init__", accept_either_keyword)
 
 

@@ -1,0 +1,119 @@
+"""Runs an operator on DTensors that stand anywhere in the call: in keywords, in lists, or both."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor, Replicate
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
+from torch.distributed.tensor._redistribute import redistribute_local_tensor
+
+from ._internals import dispatcher, propagator
+from ._planning import Plan, make_plan, meta_of
+from ._strategies import leaves
+
+_CACHED_PLANS = 4096
+
+
+def dispatch(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    tensors = [leaf for leaf in leaves([*args, *kwargs.values()]) if isinstance(leaf, torch.Tensor)]
+    mesh = next(tensor.device_mesh for tensor in tensors if isinstance(tensor, DTensor))
+    specs = [_spec_of(op, tensor, mesh) for tensor in tensors]
+    plan = _plan(op, *_substitute(args, kwargs, iter(specs)))
+
+    if mesh.get_coordinate() is None:  # this rank holds no part of the tensors
+        result = _map_leaves(_nothing_like, plan.fake_result)
+    else:
+        own = [tensor._local_tensor if isinstance(tensor, DTensor) else tensor for tensor in tensors]
+        moved = list(map(_move, own, specs, plan.inputs))
+        local_args, local_kwargs = _substitute(args, kwargs, iter(moved))
+        result = op(*local_args, **local_kwargs)
+        for index, afterwards in plan.written.items():
+            written = _move(moved[index], afterwards, specs[index])
+            if written is not own[index]:
+                own[index].copy_(written)
+
+    def wrap(index: int, local: Any) -> Any:
+        if index in plan.returned:
+            return tensors[plan.returned[index]]
+        return dispatcher().wrap(local, plan.outputs[index])
+
+    indices = iter(range(len(plan.outputs)))
+    return _map_leaves(lambda local: wrap(next(indices), local), result)
+
+
+class _Call:
+    """A call as a cache key. Every argument counts: the strategy may have looked at any."""
+
+    def __init__(self, op: Any, strategy: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.arguments = op, strategy, args, kwargs
+        self._key = op, id(strategy), _frozen(args), tuple(kwargs), _frozen(tuple(kwargs.values()))
+        self._hash = hash(self._key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Call) and self._key == other._key
+
+
+def _frozen(value: Any) -> Any:
+    # With the type, as 1, 1.0 and True are equal but give results of different dtypes.
+    return tuple(map(_frozen, value)) if isinstance(value, (list, tuple)) else (type(value), value)
+
+
+@functools.lru_cache(_CACHED_PLANS)
+def cached_plan(call: _Call) -> Plan:
+    return make_plan(*call.arguments)
+
+
+def _plan(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan:
+    strategy = propagator().op_strategy_funcs.get(op)
+    if strategy is None:
+        raise NotImplementedError(f"Operator {op} does not have a sharding strategy registered.")
+    if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None:
+        return make_plan(op, strategy, args, kwargs)  # a traced call may have symbolic sizes
+    return cached_plan(_Call(op, strategy, args, kwargs))
+
+
+def _spec_of(op: Any, tensor: Any, mesh: Any) -> Any:
+    if isinstance(tensor, DTensor):
+        return tensor._spec
+    if tensor.numel() != 1 and not dispatcher()._allow_implicit_replication:
+        raise RuntimeError(f"{op}: got mixed torch.Tensor and DTensor. Make every tensor a DTensor first.")
+    return DTensorSpec(mesh, (Replicate(),) * mesh.ndim, meta_of(tensor))
+
+
+def _move(local: Any, source: Any, target: Any) -> Any:
+    if source.placements == target.placements:
+        return local
+    pairs = list(zip(source.placements, target.placements))
+    if any(want.is_partial() and want != have and not have.is_replicate() for have, want in pairs):
+        whole = DTensorSpec(source.mesh, (Replicate(),) * len(pairs), source.tensor_meta)  # the only way to Partial
+        local, source = redistribute_local_tensor(local, source, whole), whole
+    return redistribute_local_tensor(local, source, target)
+
+
+def _nothing_like(fake: Any) -> Any:
+    if not isinstance(fake, torch.Tensor):
+        return None
+    return torch.zeros((0,) if fake.ndim else (), dtype=fake.dtype)
+
+
+def _substitute(args: Any, kwargs: dict[str, Any], values: Iterator[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Put the values in place of the call's tensors."""
+
+    def substitute(leaf: Any) -> Any:
+        return next(values) if isinstance(leaf, torch.Tensor) else leaf
+
+    return _map_leaves(substitute, tuple(args)), {k: _map_leaves(substitute, v) for k, v in kwargs.items()}
+
+
+def _map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        mapped = [_map_leaves(function, item) for item in value]
+        return mapped if isinstance(value, list) else tuple(mapped)
+    return function(value)

@@ -43,12 +43,12 @@ def rotary(cpu_mesh: Any) -> None:
 
 
 def token_permutation(cpu_mesh: Any) -> None:
-    def there_and_back(tokens: Any, experts: Any, probs: Any) -> Any:
-        return npu.npu_moe_token_unpermute(*npu.npu_moe_token_permute(tokens, experts), probs)
+    def there_and_back(tokens: Any, experts: Any) -> Any:
+        return npu.npu_moe_token_unpermute(*npu.npu_moe_token_permute(tokens, experts))
 
     mesh = mesh_that_runs("npu_moe_token_permute", cpu_mesh)
     experts = torch.randint(4, (6, 2)).to(mesh.device_type)
-    compare(mesh, there_and_back, (sample(mesh, 6, 32), COLUMNS), (experts, WHOLE), (sample(mesh, 6, 2), WHOLE))
+    compare(mesh, there_and_back, (sample(mesh, 6, 32), COLUMNS), (experts, WHOLE))
 
 
 def grouped_matmul(cpu_mesh: Any) -> None:

@@ -9,7 +9,7 @@ import torch
 
 from compatpatch import Edits
 
-from ..dtensor._internals import dispatcher, propagator
+from ..dtensor._internals import dispatcher, propagator, set_handler
 from . import _adam, _experts, _layers, _loss
 
 RULES: dict[str, Mapping[str, Any]] = {
@@ -38,4 +38,4 @@ def install(edits: Edits, rules: Mapping[str, Any]) -> None:
     for name, rule in rules.items():
         op = find(name)
         if op is not None:
-            edits.set_item(dispatcher()._custom_op_handlers, op, rule)
+            set_handler(edits, op, rule)

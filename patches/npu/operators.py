@@ -22,16 +22,22 @@ def _apply(family: str, edits: Edits) -> None:
     _operators.install(edits, _operators.RULES[family])
 
 
-def _lacks_a_rule(family: str) -> bool:
+def _probe_swiglu() -> bool:
     from ._operators import RULES, find, has_rule
 
-    operators = [op for op in map(find, RULES[family]) if op is not None]
-    if not operators:
-        raise Unavailable(f"this torch_npu has no `{next(iter(RULES[family]))}`; 2.7.1 has it")
-    return not all(map(has_rule, operators))
+    return not all(has_rule(find(name)) for name in RULES["swiglu"])
 
 
-def _patch(name: str, *, only_where_missing: bool = False, **declaration: Any) -> Patch:
+def _probe_token_permutation() -> bool:
+    from ._operators import find, has_rule
+
+    if find("npu_moe_token_permute") is None:
+        raise Unavailable("this torch_npu has no `npu_moe_token_permute`; 2.7.1 has it")
+    gradient = find("npu_moe_token_unpermute_grad_v2")  # the rule for its predecessor fails without `probs`
+    return gradient is None or not has_rule(gradient)
+
+
+def _patch(name: str, **declaration: Any) -> Patch:
     family = name.replace("-", "_")  # its name in `_operators.RULES` and in `_examples`
 
     @on_ranks(2)
@@ -43,7 +49,6 @@ def _patch(name: str, *, only_where_missing: bool = False, **declaration: Any) -
     return Patch(
         id=f"npu.{name}",
         target=TORCH_NPU,
-        probe=functools.partial(_lacks_a_rule, family) if only_where_missing else None,
         apply=functools.partial(_apply, family),
         check=check,
         **declaration,
@@ -60,7 +65,7 @@ PATCHES = [
         "swiglu",
         summary="`npu_swiglu` and its gradient run on DTensors.",
         symptom=_NO_RULE.format("npu_swiglu"),
-        only_where_missing=True,
+        probe=_probe_swiglu,
     ),
     _patch(
         "rotary",
@@ -71,8 +76,8 @@ PATCHES = [
     _patch(
         "token-permutation",
         summary="`npu_moe_token_permute`, `npu_moe_token_unpermute` and their gradients run on DTensors.",
-        symptom=_NO_RULE.format("npu_moe_token_permute"),
-        only_where_missing=True,
+        symptom=_NO_RULE.format("npu_moe_token_permute") + "; or a failure in backward without `probs`",
+        probe=_probe_token_permutation,
     ),
     _patch(
         "grouped-matmul",

@@ -1,0 +1,69 @@
+"""Reductions that gloo lacks or ignores, made of those that it does right. They finish before they return."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.distributed import AllreduceOptions, ReduceOp
+
+
+def average_by_summing(original: Any) -> Any:
+    def allreduce(group: Any, *args: Any, **kwargs: Any) -> Any:
+        asked = _reduction(args)
+        if asked is None or asked != ReduceOp.AVG or not _is_gloo(group, args[0][0]):
+            return original(group, *args, **kwargs)
+        tensors, options = args
+        if not all(tensor.is_floating_point() or tensor.is_complex() for tensor in tensors):
+            return original(group, *args, **kwargs)
+        work = original(group, tensors, _options(type(options), ReduceOp.SUM, options))
+        work.wait()
+        for tensor in tensors:
+            tensor.data.div_(group.size())  # a collective leaves the version counter alone
+        return work
+
+    return allreduce
+
+
+def scatter_the_reduction(original: Any) -> Any:
+    def reduce_scatter(group: Any, *args: Any, **kwargs: Any) -> Any:
+        asked = _reduction(args)
+        if asked is None or asked == ReduceOp.SUM:
+            return original(group, *args, **kwargs)
+        outputs, inputs = ([side] if isinstance(side, torch.Tensor) else side for side in args[:2])
+        if not _is_gloo(group, inputs[0]):
+            return original(group, *args, **kwargs)
+        for output, whole in zip(outputs, inputs):
+            if output.numel() * group.size() != whole.numel():
+                raise ValueError(f"Cannot scatter {whole.numel()} values to {group.size()} ranks of {output.numel()}.")
+        for output, whole in zip(outputs, inputs):
+            op, reduced = asked, whole.detach().flatten().clone()
+            if asked == ReduceOp.PREMUL_SUM:
+                op, reduced = ReduceOp.SUM, reduced * asked.__getstate__()[1]
+            group.allreduce([reduced], _options(AllreduceOptions, op, args[2])).wait()
+            output.data.copy_(reduced.view(group.size(), *output.shape)[group.rank()])
+        return _finished(outputs)
+
+    return reduce_scatter
+
+
+def _reduction(args: tuple[Any, ...]) -> Any:
+    """`torch.distributed` passes the options last, by position."""
+    return getattr(args[-1], "reduceOp", None) if args else None
+
+
+def _is_gloo(group: Any, tensor: torch.Tensor) -> bool:
+    device = torch.device(tensor.device.type)
+    return device in group._device_types and group._get_backend(device).name() == "gloo"
+
+
+def _options(kind: Any, op: Any, like: Any) -> Any:
+    options = kind()
+    options.reduceOp, options.timeout = op, like.timeout
+    return options
+
+
+def _finished(result: list[torch.Tensor]) -> Any:
+    future = torch.futures.Future()
+    future.set_result(result)
+    return torch._C._distributed_c10d._create_work_from_future(future)

@@ -1,0 +1,31 @@
+"""torch 2.6 renamed a keyword of the helper with which libraries make a group outside the default world."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..checks import on_ranks
+from ..moves import Keyword, Table
+from . import C10D
+
+
+@on_ranks(2)
+def check(mesh: Any) -> None:
+    from datetime import timedelta
+
+    from torch.distributed.distributed_c10d import _get_default_store, _new_process_group_helper
+
+    for keyword in ("pg_options", "backend_options"):
+        options = {"group_name": keyword, "timeout": timedelta(seconds=60), keyword: None}
+        group, _ = _new_process_group_helper(2, mesh.get_rank(), [], "gloo", _get_default_store(), **options)
+        assert group.size() == 2
+
+
+PATCH = Table(
+    id="collectives.group-helper",
+    summary="`_new_process_group_helper` takes both `pg_options` and `backend_options`.",
+    symptom="TypeError: _new_process_group_helper() got an unexpected keyword argument 'pg_options'",
+    target=C10D,
+    rows=[Keyword(f"{C10D}:_new_process_group_helper", "pg_options", "backend_options")],
+    check=check,
+)

@@ -1,0 +1,21 @@
+"""FSDP2: `fully_shard` and the methods of the modules that it returns."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+HOMES = ("torch.distributed.fsdp._fully_shard", "torch.distributed._composable.fsdp")
+"""FSDP2's package since torch 2.6, and before."""
+
+
+def part(name: str) -> Any:
+    """One of FSDP2's modules, such as ``"_fsdp_state"``, wherever this release keeps it."""
+    for home in HOMES:
+        if module := sys.modules.get(f"{home}.{name}"):
+            return module
+    raise ModuleNotFoundError(f"FSDP2 has no module {name}")
+
+
+def package() -> Any:
+    return sys.modules[part("_fsdp_state").__package__]

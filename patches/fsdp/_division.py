@@ -1,0 +1,55 @@
+"""Lets each group of parameters choose what its summed gradients are divided by."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any
+
+from compatpatch import Edits
+
+from . import part
+
+_reducing: ContextVar[Any] = ContextVar("reducing", default=None)
+
+
+def hook(edits: Edits) -> None:
+    edits.wrap(part("_fsdp_param_group"), "FSDPParamGroup.post_backward", _name_the_group)
+    edits.wrap(part("_fsdp_collectives"), "_get_gradient_divide_factors", _use_the_groups_factor)
+    edits.wrap(part("_fsdp_collectives"), "_div_if_needed", _also_divide_by_fractions)
+
+
+def _name_the_group(original: Any) -> Any:
+    def post_backward(group: Any, *args: Any) -> Any:
+        token = _reducing.set(group)
+        try:
+            return original(group, *args)
+        finally:
+            _reducing.reset(token)
+
+    return post_backward
+
+
+def _use_the_groups_factor(original: Any) -> Any:
+    def divide_factors(shards: Any, replicas: Any, *args: Any) -> Any:
+        """The divisors before and after the collectives, which average if the first is None and else sum."""
+        group = _reducing.get()
+        before, after = original(shards, replicas, *args)
+        factor = getattr(group, "gradient_divide_factor", None)
+        if factor is None and not getattr(group, "force_sum_reduction_for_comms", False):
+            return before, after
+        if factor is None:
+            factor = shards.size() * (replicas.size() if replicas else 1)
+        before = before or 1.0  # torch's, where float16 could overflow
+        return before, factor / before
+
+    return divide_factors
+
+
+def _also_divide_by_fractions(original: Any) -> Any:
+    def divide(tensor: Any, factor: float | None) -> None:
+        if factor is not None and factor < 1:
+            tensor.div_(factor)
+        else:
+            original(tensor, factor)
+
+    return divide

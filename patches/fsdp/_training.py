@@ -1,0 +1,14 @@
+"""For the checks: one step of FSDP2 beside the same step on one device."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+
+def gradients(layer: Any, rank: int, ranks: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """The gradient of a sharded `Linear(4, 4)`'s weight, and its sum over the ranks' batches."""
+    batches = torch.arange(4.0 * ranks).view(ranks, 4)
+    layer(batches[rank]).sum().backward()
+    return layer.weight.grad.full_tensor(), batches.sum(0).expand(4, 4)

@@ -1,0 +1,50 @@
+"""The arguments that `fully_shard` gained from torch 2.5 to 2.12."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from typing import Any
+
+from compatpatch import Edits, Patch
+
+from ..checks import on_ranks
+from . import HOMES, package
+
+
+def probe() -> bool:
+    return "dp_mesh_dims" not in inspect.signature(package().fully_shard).parameters
+
+
+def apply(edits: Edits) -> None:
+    from . import _keywords
+
+    original = package().fully_shard
+    if "ignored_params" not in inspect.signature(original).parameters:
+        definition = sys.modules[inspect.unwrap(original).__globals__["__name__"]]
+        edits.set(definition, "_get_managed_states", _keywords.leave_out_ignored(definition._get_managed_states))
+    edits.wrap(package(), "fully_shard", _keywords.accept_later_arguments)
+    package().fully_shard.state = original.state
+
+
+@on_ranks(2)
+def check(mesh: Any) -> None:
+    import torch
+    from torch.distributed._composable.fsdp import fully_shard
+
+    layer = torch.nn.Linear(4, 4)
+    fully_shard([layer], mesh=mesh, reshard_after_forward=None, ignored_params={layer.bias}, dp_mesh_dims=None)
+    assert layer.weight.to_local().shape == (2, 4) and type(layer.bias) is torch.nn.Parameter
+    assert fully_shard.state(layer) is not None
+
+
+PATCH = Patch(
+    id="fsdp.keywords",
+    summary="`fully_shard` honours `ignored_params`, `reshard_after_forward=None` and lists of modules.",
+    symptom="TypeError: fully_shard() got an unexpected keyword argument 'ignored_params'",
+    target=HOMES,
+    gate={"torch": "<2.12"},
+    probe=probe,
+    apply=apply,
+    check=check,
+)

@@ -1,0 +1,92 @@
+"""Settings of a sharded module that came in torch 2.8."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from compatpatch import Edits, Patch
+
+from ..checks import on_ranks
+from . import HOMES, package, part
+
+
+def probe() -> bool:
+    return not hasattr(package().FSDPModule, "set_gradient_divide_factor")
+
+
+def set_reshard_after_forward(self: Any, reshard_after_forward: bool, recurse: bool = True) -> None:
+    """Set whether the module, and with `recurse` those inside it, free their gathered parameters after forward."""
+    if not isinstance(reshard_after_forward, bool):
+        raise ValueError(f"reshard_after_forward should be a bool, not {reshard_after_forward!r}")
+    for module in self.modules() if recurse else [self]:
+        if isinstance(module, package().FSDPModule) and (group := module._get_fsdp_state()._fsdp_param_group):
+            group.post_forward_mesh_info = group.mesh_info if reshard_after_forward else None
+            group._reshard_as_root = reshard_after_forward
+
+
+def _keep_the_roots_choice(original: Any) -> Any:
+    def _init_shared_state(root: Any) -> None:
+        """Runs just after the first forward has told the root never to reshard."""
+        group = root._fsdp_param_group
+        if getattr(group, "_reshard_as_root", False):
+            group.post_forward_mesh_info = group.mesh_info
+        original(root)
+
+    return _init_shared_state
+
+
+def apply(edits: Edits) -> None:
+    @functools.cache  # on first use, so that other programs run and compile FSDP2 exactly as it is
+    def prepare() -> None:
+        from . import _division
+
+        _division.hook(edits)
+
+    def configure(module: Any, setting: str, value: object) -> None:
+        prepare()
+        if group := module._get_fsdp_state()._fsdp_param_group:
+            setattr(group, setting, value)
+
+    def set_gradient_divide_factor(self: Any, factor: float) -> None:
+        """Divide the sum of the ranks' gradients by `factor`, not by the number of ranks."""
+        configure(self, "gradient_divide_factor", factor)
+
+    def set_force_sum_reduction_for_comms(self: Any, enable: bool) -> None:
+        """Have the collectives only sum, and divide apart from them."""
+        configure(self, "force_sum_reduction_for_comms", enable)
+
+    sharded = package().FSDPModule
+    for method in (set_reshard_after_forward, set_gradient_divide_factor, set_force_sum_reduction_for_comms):
+        edits.set(sharded, method.__name__, method)
+    if not hasattr(sharded, "set_reduce_scatter_divide_factor"):
+        edits.set(sharded, "set_reduce_scatter_divide_factor", set_gradient_divide_factor)
+    edits.wrap(part("_fsdp_state"), "FSDPState._init_shared_state", _keep_the_roots_choice)
+
+
+@on_ranks(2)
+def check(mesh: Any) -> None:
+    import torch
+    from torch.distributed._composable.fsdp import fully_shard
+
+    from ._training import gradients
+
+    layer = fully_shard(torch.nn.Linear(4, 4), mesh=mesh)
+    layer.set_reshard_after_forward(True)
+    layer.set_force_sum_reduction_for_comms(True)
+    layer.set_gradient_divide_factor(8)
+    found, total = gradients(layer, mesh.get_rank(), 2)
+    assert torch.equal(found, total / 8)
+
+
+PATCH = Patch(
+    id="fsdp.methods",
+    summary="Sharded modules take a divisor for their gradients, sum-only collectives and a new resharding choice.",
+    symptom="AttributeError: 'FSDPLinear' object has no attribute 'set_gradient_divide_factor'",
+    target=HOMES,
+    gate={"torch": "<2.8"},
+    requires=["fsdp.cpu"],
+    probe=probe,
+    apply=apply,
+    check=check,
+)

@@ -1,0 +1,1 @@
+"""Operators that a library defines with `torch.library`."""

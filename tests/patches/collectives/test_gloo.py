@@ -1,9 +1,8 @@
 import pytest
 import torch
 import torch.distributed as dist
-from torch.testing import assert_close
-
 from compatpatch.patches.checks import on_ranks
+from torch.testing import assert_close
 
 REDUCTIONS = {"SUM": torch.sum, "AVG": torch.mean, "MAX": torch.amax, "MIN": torch.amin, "PRODUCT": torch.prod}
 

@@ -1,3 +1,0 @@
-"""torch_npu's fused operators on DTensors."""
-
-TORCH_NPU = "torch_npu"

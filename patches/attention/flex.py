@@ -1,0 +1,77 @@
+"""`flex_attention` became public in torch 2.5, and took `return_aux` in 2.9."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from typing import Any
+
+from compatpatch import Edits, Patch
+
+from . import ATTENTION
+
+_FLEX = f"{ATTENTION}.flex_attention"
+
+
+def check_module() -> None:
+    import torch
+    from torch.nn.attention.flex_attention import create_block_mask
+
+    mask = create_block_mask(lambda b, h, q, kv: q >= kv, None, None, 256, 256, device="cpu")
+    assert mask.to_dense().tolist() == [[[[1, 0], [1, 1]]]]
+    assert torch.equal(mask.full_kv_num_blocks, torch.tensor([[[0, 1]]], dtype=torch.int32))
+
+
+def apply_aux(edits: Edits) -> None:
+    from ._flex_aux import AuxOutput, AuxRequest, require_one_request
+
+    def accept_return_aux(flex_attention: Any) -> Any:
+        def wrapper(*args: Any, return_aux: AuxRequest | None = None, **kwargs: Any) -> Any:
+            if return_aux is None:
+                return flex_attention(*args, **kwargs)
+            require_one_request(kwargs.get("return_lse", False), return_aux)
+            if return_aux.max_scores:
+                raise NotImplementedError("AuxRequest(max_scores=True) needs the flex_attention kernels of torch 2.9.")
+            result = flex_attention(*args, **{**kwargs, "return_lse": return_aux.lse})
+            return (result[0], AuxOutput(result[1], None)) if return_aux.lse else (result, AuxOutput(None, None))
+
+        return wrapper
+
+    flex = importlib.import_module(_FLEX)
+    edits.set(flex, "AuxRequest", AuxRequest)
+    edits.set(flex, "AuxOutput", AuxOutput)
+    edits.wrap(flex, "flex_attention", accept_return_aux)
+
+
+def check_aux() -> None:
+    import torch
+    from torch.nn.attention.flex_attention import AuxRequest, flex_attention
+
+    x = torch.randn(1, 1, 4, 16)
+    _, aux = flex_attention(x, x, x, return_aux=AuxRequest(lse=True))
+    torch.testing.assert_close(aux.lse, (x @ x.mT / 4).logsumexp(-1))
+
+
+PATCHES = [
+    Patch(
+        id="attention.flex-module",
+        summary="`torch.nn.attention.flex_attention` exists on torch 2.4, unfused.",
+        symptom=f"ModuleNotFoundError: No module named '{_FLEX}'",
+        target=ATTENTION,
+        gate={"torch": "<2.5"},
+        probe=lambda: importlib.util.find_spec(_FLEX) is None,
+        apply=lambda edits: edits.alias_module(_FLEX, f"{__package__}._flex"),
+        check=check_module,
+    ),
+    Patch(
+        id="attention.flex-aux",
+        summary="`flex_attention` takes `return_aux=AuxRequest(lse=True)`.",
+        symptom=f"ImportError: cannot import name 'AuxRequest' from '{_FLEX}'",
+        target=_FLEX,
+        gate={"torch": ">=2.5,<2.9"},
+        probe=lambda: not hasattr(importlib.import_module(_FLEX), "AuxRequest"),
+        requires=["attention.flex-module"],
+        apply=apply_aux,
+        check=check_aux,
+    ),
+]

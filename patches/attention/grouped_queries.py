@@ -1,0 +1,65 @@
+"""torch 2.5 added `enable_gqa`, which lets several query heads share a head of keys and values."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from compatpatch import Edits, Patch
+
+_NAME = "scaled_dot_product_attention"
+
+
+def probe() -> bool:
+    import torch
+
+    return all(argument.name != "enable_gqa" for argument in getattr(torch.ops.aten, _NAME).default._schema.arguments)
+
+
+def apply(edits: Edits) -> None:
+    import torch
+    from torch.jit._builtins import _get_builtin_table
+
+    from ._heads import share_heads
+
+    def accept_enable_gqa(attend: Any) -> Any:
+        def wrapper(query: Any, key: Any, value: Any, *args: Any, enable_gqa: bool = False, **kwargs: Any) -> Any:
+            if enable_gqa:
+                key, value = share_heads(key, query, -3), share_heads(value, query, -3)
+            return attend(query, key, value, *args, **kwargs)
+
+        return wrapper
+
+    edits.on_revert(_forget_traceable_functions)
+    # This reaches `torch._C._nn` too, where torch looks up the function that it hands to `__torch_function__`.
+    edits.wrap(torch.nn.functional, _NAME, accept_enable_gqa)
+    edits.set_item(_get_builtin_table(), id(getattr(torch.nn.functional, _NAME)), f"aten::{_NAME}")  # for TorchScript
+    _forget_traceable_functions()
+
+
+def _forget_traceable_functions() -> None:
+    """dynamo lists by name the functions that go into a graph, and remembers the objects that it found."""
+    rules = sys.modules.get("torch._dynamo.trace_rules")
+    if rules is not None:
+        rules.get_torch_obj_rule_map.cache_clear()
+
+
+def check() -> None:
+    import torch
+    from torch.nn.functional import scaled_dot_product_attention as attend
+
+    query, shared = torch.randn(1, 4, 3, 8), torch.randn(1, 2, 3, 8)
+    repeated = shared[:, [0, 0, 1, 1]]
+    torch.testing.assert_close(attend(query, shared, shared, enable_gqa=True), attend(query, repeated, repeated))
+
+
+PATCH = Patch(
+    id="attention.grouped-queries",
+    summary="`scaled_dot_product_attention` takes `enable_gqa`.",
+    symptom="TypeError: scaled_dot_product_attention() got an unexpected keyword argument 'enable_gqa'",
+    target="torch",
+    gate={"torch": "<2.5"},
+    probe=probe,
+    apply=apply,
+    check=check,
+)

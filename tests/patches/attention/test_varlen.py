@@ -1,0 +1,90 @@
+import itertools
+
+import pytest
+import torch
+from torch.nn.attention.varlen import AuxRequest, varlen_attn
+from torch.testing import assert_close
+
+QUERY_STARTS, KEY_STARTS = [0, 3, 3, 8, 10, 12], [0, 3, 4, 6, 11, 11]  # equal, no query, longer, shorter, no key
+
+
+def starts(values):
+    return torch.tensor(values, dtype=torch.int32)
+
+
+def one_query_at_a_time(query, key, value, window, scale):
+    left, right = (99 if side < 0 else side for side in window)
+    outputs, lses = [], []
+    for sequence in range(len(QUERY_STARTS) - 1):
+        (q_start, q_end), (k_start, k_end) = QUERY_STARTS[sequence:][:2], KEY_STARTS[sequence:][:2]
+        for position in range(q_start, q_end):
+            seen = [k for k in range(k_start, k_end) if -left <= k - (position - q_end + k_end) <= right]
+            keys, values = (tensor[seen][:, [0, 0, 1, 1]] for tensor in (key, value))
+            scores = torch.einsum("hd,khd->hk", query[position], keys) * scale
+            outputs.append(torch.einsum("hk,khd->hd", scores.softmax(-1), values))
+            lses.append(scores.logsumexp(-1))
+    return torch.stack(outputs), torch.stack(lses, 1)
+
+
+def inputs():
+    torch.manual_seed(0)
+    return [torch.randn(shape, requires_grad=True) for shape in ((12, 4, 8), (11, 2, 8), (11, 2, 8))]
+
+
+def assert_right(attend, window, with_lse, **options):
+    tensors = inputs()
+    expected, expected_lse = one_query_at_a_time(*tensors, window, options.get("scale", 8**-0.5))
+    result = attend(
+        *tensors, starts(QUERY_STARTS), starts(KEY_STARTS), 5, 5, return_aux=AuxRequest(with_lse), **options
+    )
+    assert_close(result, (expected, expected_lse) if with_lse else expected)
+    output = result[0] if with_lse else result
+    assert_close(*(torch.autograd.grad(out.square().sum(), tensors) for out in (output, expected)))
+
+
+def test_values_and_gradients():
+    for window, with_lse in itertools.product([(-1, -1), (-1, 0), (1, 0), (2, 1), (0, -1)], [False, True]):
+        assert_right(varlen_attn, window, with_lse, window_size=window, scale=0.2, enable_gqa=True)
+    assert_right(varlen_attn, (-1, 0), False, is_causal=True)
+
+
+def test_compiled():
+    assert_right(torch.compile(varlen_attn, backend="aot_eager", fullgraph=True), (-1, 0), False, is_causal=True)
+    assert_right(torch.compile(varlen_attn, backend="eager", fullgraph=True), (2, 1), True, window_size=(2, 1))
+
+
+def test_paged_cache_with_spare_slots():
+    query, pool = torch.randn(3, 2, 8), torch.randn(4, 2, 2, 8)
+    pool[0, 1] = pool[2] = torch.nan
+    packed = torch.cat([pool[3], pool[0, :1], pool[1]])
+    expected = varlen_attn(query, packed, packed, starts([0, 2, 3]), starts([0, 3, 5]), 2, 3, window_size=(-1, 0))
+    cache = {"block_table": starts([[3, 0], [1, -1]]), "seqused_k": starts([3, 2]), "window_size": (-1, 0)}
+    for attend in (varlen_attn, torch.compile(varlen_attn, backend="eager", fullgraph=True)):
+        assert_close(attend(query, pool, pool, starts([0, 2, 3]), None, 2, 3, **cache), expected)
+
+
+def test_padding_is_zero_and_bad_starts_are_named():
+    x = torch.randn(5, 2, 8)
+    padded = varlen_attn(x, x, x, starts([0, 3]), starts([0, 3]), 3, 3)
+    assert_close(padded[:3], varlen_attn(x[:3], x[:3], x[:3], starts([0, 3]), starts([0, 3]), 3, 3))
+    assert not padded[3:].any()
+    for bad in ([0, 4, 2], [0, 2, 6]):
+        with pytest.raises(ValueError, match="cu_seq_q must rise from 0 to at most 5"):
+            varlen_attn(x, x, x, starts(bad), starts([0, 2, 5]), 3, 3)
+
+
+@pytest.mark.skipif(not hasattr(varlen_attn, "__wrapped__"), reason="torch has no kernel of its own")
+def test_other_devices_keep_torchs_kernel_in_both_spellings():
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Record(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if "_varlen_attn" in str(func):
+                causal.append(len(args) > 7 and args[7])
+            return func(*args, **(kwargs or {}))
+
+    x, bounds, causal = torch.empty(5, 2, 8, device="meta"), starts([0, 5]).to("meta"), []
+    with Record():
+        for options in ({"is_causal": True}, {"window_size": (-1, 0), "enable_gqa": True}, {"scale": None}):
+            varlen_attn(x, x, x, bounds, bounds, 5, 5, **options)
+    assert causal == [True, True, False]

@@ -1,0 +1,3 @@
+"""torch_npu's fused operators on DTensors."""
+
+TORCH_NPU = "torch_npu"

@@ -5,12 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
 
 from ._catalogue import Patterns
 from ._default import engine
 from ._engine import describe_failure
-from ._errors import PatchError
+from ._errors import PatchError, UsageError
 from ._patch import Patch, State, Status
+
+if TYPE_CHECKING:
+    from ._report import Report
 
 
 def apply(only: Patterns = "*", *, exclude: Patterns = (), strict: bool | None = None) -> list[Status]:
@@ -58,3 +63,26 @@ def register(*patches: Patch) -> None:
     current = engine()
     current.add(patches)
     current.select(current.selection)
+
+
+def report(*, torch: str | None = None) -> Report:
+    """Return this process's report. Given a release, as in ``torch="2.10"``, it says which patches could go there."""
+    from ._report import build
+
+    return build(engine(), torch)
+
+
+def check_ranks_agree(group: Any = None, *, timeout: float | timedelta = 120.0) -> None:
+    """Compare fingerprints and failed patches across a process group, by default the world. Every member must call it.
+
+    Raises `RanksDisagree` on every rank if they differ, or if some rank has not come within `timeout` seconds.
+    """
+    from ._agreement import compare
+    from ._fingerprint import to_compare
+    from .patches._process_group import store_and_ranks
+
+    seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+    if not isinstance(seconds, (int, float)) or not 0.001 <= seconds <= 1e6:
+        raise UsageError(f"The timeout must be between a millisecond and a million seconds, not {timeout!r}.")
+    store, rank, ranks = store_and_ranks(group)
+    compare(store, rank, ranks, to_compare(engine()), seconds)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from . import _startup
-from ._discovery import builtin_patches
+from ._discovery import add_plugins, builtin_patches
 from ._engine import Engine
 from ._errors import UsageError
 from ._lock import ImportSafeLock
@@ -27,6 +27,7 @@ def engine() -> Engine:
             show_messages(settings.log_level)
         _engine = Engine(_startup.watcher, settings, tested_versions())
         _engine.add(builtin_patches())
+        add_plugins(_engine.add)
         _warn_of_unknown_ids(_engine, settings)
         if _startup.all_requested:
             _engine.select(_engine.selection.turn_on(_engine.catalogue, "*"), late=False)

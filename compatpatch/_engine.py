@@ -68,17 +68,16 @@ class Engine:
         with self._lock.held():
             return [self._status(patch) for patch in self.catalogue]
 
-    def gate(self, patch: Patch, versions: Mapping[str, str] | None = None) -> Status:
+    def gate(self, patch: Patch, versions: Mapping[str, str | None] | None = None) -> Status:
         """What the versions alone say: those installed, or those given instead. WAITING means selected."""
         reasons = []
         for package, specifier in (patch.gate or {patch.package: ""}).items():
-            version = (versions or {}).get(package)
-            for needed in () if version else (patch.package, package):
+            for needed in (patch.package, package):
                 if not _installed.is_installed(needed):
                     return Status(patch, State.NOT_INSTALLED, f"{needed} is not installed")
             verdict, reason = _gate.decide(
                 package,
-                version or _installed.version_of(package),
+                versions[package] if versions and package in versions else _installed.version_of(package),
                 str(specifier),
                 self._tested.get(package, ()),
                 has_probe=patch.probe is not None,

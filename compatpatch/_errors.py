@@ -17,6 +17,10 @@ class PatchError(CompatpatchError):
     """A patch failed in strict mode. Its edits were rolled back."""
 
 
+class RanksDisagree(CompatpatchError):
+    """The ranks of a process group do not have the same patches, or some did not answer."""
+
+
 class Unavailable(CompatpatchError):
     """Raised by a probe or a check that cannot work on this stack. The message says why."""
 

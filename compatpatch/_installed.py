@@ -17,6 +17,10 @@ def version_of(package: str) -> str | None:
     imported = getattr(sys.modules.get(package), "__version__", None)
     if isinstance(imported, str):
         return str.__str__(imported)  # torch's is a subclass with comparisons of its own
+    return version_on_disk(package)
+
+
+def version_on_disk(package: str) -> str | None:
     return _version_in_source(package) or version_in_metadata(package)
 
 

@@ -25,6 +25,10 @@ TESTED: dict[str, dict[str, str]] = {
 BASE = "torch"
 VENDORS = ("torch_npu", "torch_xla")
 """Each is compiled against the release of BASE whose first two numbers it shares."""
+OFFICIAL_BUILDS = r"|cpu[.\w]*|cu\d+|rocm[\d.]+|xpu"
+"""The local labels of BASE that do not mark a fork."""
+USED_BY_CHECKS = ("torch._dynamo", "torch.distributed._tensor", "torch.testing")
+"""Slow imports, made once before checks are forked."""
 
 
 def patched_packages() -> list[str]:

@@ -1,0 +1,1 @@
+"""Holds the `sitecustomize` of `compatpatch run`, and nothing else that could shadow a module."""

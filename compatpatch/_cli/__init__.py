@@ -1,0 +1,58 @@
+"""The command line. Each command is a module with `add_arguments(parser)` and `run(options)`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from .. import __version__
+from .._errors import CompatpatchError, did_you_mean
+
+COMMANDS = {
+    "report": "show what is patched on this stack, and why",
+    "verify": "run each active patch's check, without and with the patch",
+    "scan": "find uses of names that some torch release lacks",
+    "explain": "explain a patch, a name, an operator or an error",
+    "run": "run a command with the patches on in every Python process below it",
+    "enable": "turn the patches on for every Python process of this environment",
+    "disable": "undo `enable`",
+}
+_INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports these signals
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}\n")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    parser = _Parser(prog="compatpatch", description="A polyfill for PyTorch's distributed stack.")
+    parser.add_argument("--version", action="version", version=f"compatpatch {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND")
+    parsers = {name: commands.add_parser(name, help=text, description=text) for name, text in COMMANDS.items()}
+    name = arguments[0] if arguments else ""
+    if name not in COMMANDS:
+        if name and not name.startswith("-"):
+            parser.error(f"unknown command {name!r}.{did_you_mean(name, COMMANDS)}")
+        parser.parse_args(arguments)
+        parser.print_help()
+        return 0
+
+    command = importlib.import_module(f"{__name__}.{name}")
+    command.add_arguments(parsers[name])
+    try:
+        code = command.run(parsers[name].parse_args(arguments[1:]))
+        sys.stdout.flush()
+        return code
+    except CompatpatchError as error:
+        parsers[name].error(str(error))
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        return _BROKEN_PIPE

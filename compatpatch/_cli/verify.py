@@ -1,0 +1,69 @@
+"""`compatpatch verify`."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import textwrap
+from collections import Counter
+from dataclasses import asdict
+
+from rich.progress import Progress
+
+from .._default import engine
+from .._errors import UsageError
+from .._survey import survey
+from .._verification import BROKEN, Verdict, prepare, to_verify, verify
+from ._output import console, print_json
+
+SCHEMA_VERSION = 1
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("patches", nargs="*", metavar="PATCH", help="ids or patterns (default: all that are active)")
+    parser.add_argument("--json", action="store_true", help="print the results as JSON")
+    parser.add_argument("--timeout", type=float, default=60, metavar="SECONDS", help="for one run of a check (60)")
+
+
+def run(options: argparse.Namespace) -> int:
+    if not (math.isfinite(options.timeout) and 0 < options.timeout <= 86400):
+        raise UsageError("--timeout must be more than 0 seconds and at most a day.")
+    chosen = engine().catalogue.choose(options.patches or "*")
+    report = survey()
+    rows = [row for row in to_verify(report) if row.id in chosen]
+    prepare(row.id for row in rows)
+
+    out, errors, verdicts = console(), console(stderr=True), []
+    width = max((len(row.id) for row in rows), default=0)
+    # No thread refreshes the bar: the checks run in forks.
+    with Progress(console=errors, transient=True, auto_refresh=False, disable=not errors.is_terminal) as progress:
+        task = progress.add_task("", total=len(rows))
+        for row in rows:
+            progress.update(task, description=row.id, refresh=True)
+            verdicts.append(verdict := verify(row, options.timeout))
+            progress.advance(task)
+            if not options.json:
+                shared = errors.is_terminal and out.is_terminal
+                (errors if shared else out).print(_line(verdict, width), style=_style(verdict), soft_wrap=True)
+
+    ok = not report.problems and not any(verdict.result in BROKEN for verdict in verdicts)
+    if options.json:
+        results = [asdict(verdict) for verdict in verdicts]
+        header = {"schema_version": SCHEMA_VERSION, "ok": ok, "fingerprint": report.fingerprint}
+        print_json({**header, "problems": report.problems, "results": results})
+    else:
+        for problem in report.problems:
+            out.print(problem, style="red", soft_wrap=True)
+        counts = Counter(verdict.result.replace("-", " ") for verdict in verdicts)
+        out.print(", ".join(f"{count} {result}" for result, count in counts.items()) or "No patch is active here.")
+    return 0 if ok else 1
+
+
+def _line(verdict: Verdict, width: int) -> str:
+    detail = verdict.with_patch if verdict.result in (*BROKEN, "skipped") else None
+    line = f"{verdict.result.replace('-', ' '):<13}{verdict.id:<{width}}  {textwrap.shorten(detail or '', 300)}"
+    return line.rstrip()
+
+
+def _style(verdict: Verdict) -> str:
+    return "red" if verdict.result in BROKEN else "green" if verdict.result == "fixed" else "yellow"

@@ -1,0 +1,52 @@
+"""Which of the active patches another torch release would not need."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import _installed, patches
+from ._engine import Engine
+from ._errors import UsageError
+from ._patch import State, Status
+from .patches._stacks import BASE, TESTED, VENDORS
+
+MEASURED = Path(patches.__path__[0], "states.json")
+"""For each patch, the tested stacks on which it is in each state. Written by ``python -m tools.reference``."""
+
+
+@dataclass(frozen=True)
+class Upgrade:
+    torch: str
+    not_needed: tuple[str, ...]
+    still_needed: tuple[str, ...]
+    undecided: tuple[str, ...]
+    """Not measured on that release, where a probe would decide."""
+
+
+def parse_release(text: str) -> str:
+    found = re.fullmatch(rf"(?:{BASE})?[-= ]*v?(\d+)\.(\d+)(?:[.+a-z][.+\w]*)?", str(text).strip().lower())
+    if not isinstance(text, str) or not found:  # as a float, 2.10 would be 2.1
+        raise UsageError(f"Expected a {BASE} release such as '2.10', got {text!r}.")
+    return f"{int(found[1])}.{int(found[2])}"
+
+
+def plan_upgrade(engine: Engine, statuses: Sequence[Status], release: str) -> Upgrade:
+    release = parse_release(release)
+    measured = json.loads(MEASURED.read_text("utf-8"))
+    # A vendor's package moves with torch.
+    versions = dict.fromkeys((BASE, *filter(_installed.is_installed, VENDORS)), f"{release}.0")
+    stacks = [name for name, stack in TESTED.items() if stack[BASE].startswith(f"{release}.")]
+    fitting = [name for name in stacks if TESTED[name].keys() == versions.keys()]
+    groups: dict[bool | None, list[str]] = {True: [], False: [], None: []}
+    for status in (status for status in statuses if status.state is State.ACTIVE):
+        states = {stack: State(s) for s, names in measured.get(status.id, {}).items() for stack in names.split()}
+        state = next((states[name] for name in (*reversed(fitting), *stacks) if name in states), None)
+        if state is None:
+            state = engine.gate(status.patch, versions).state
+        undecided = state is State.WAITING and status.patch.probe is not None
+        groups[None if undecided else state is not State.NOT_NEEDED].append(status.id)
+    return Upgrade(release, *(tuple(sorted(groups[needed])) for needed in (False, True, None)))

@@ -1,0 +1,93 @@
+"""Runs a patch's check without and with the patch, each time in a fork of this unpatched process."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from . import _api
+from ._default import engine
+from ._errors import PatchError, Unavailable
+from ._isolation import ChildCrashed, ChildFailed, ChildHung, run_isolated
+from ._patch import Patch, State
+from ._report import Report, Row
+from ._survey import import_targets, quiet
+from .patches._stacks import USED_BY_CHECKS
+
+BROKEN = ("still-broken", "hung", "crashed")
+_ENDINGS: dict[type, str] = {ChildHung: "hung", ChildCrashed: "crashed"}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    id: str
+    result: str
+    """``fixed``, ``not-needed``, ``skipped`` or one of `BROKEN`."""
+    without_patch: str | None
+    with_patch: str | None
+    """The check's error in one line, or None if it passed."""
+
+
+def to_verify(report: Report) -> list[Row]:
+    return [row for row in report.patches if row.state in (State.ACTIVE, State.FAILED)]
+
+
+def prepare(patch_ids: Iterable[str]) -> None:
+    """Import, unpatched and once, what each fork would otherwise import for itself."""
+    _api.revert()
+    patches = [engine().catalogue[patch_id] for patch_id in patch_ids]
+    with quiet():
+        import_targets(patches, also=USED_BY_CHECKS if patches else ())
+
+
+def verify(row: Row, seconds: float) -> Verdict:
+    if row.state is State.FAILED:
+        return Verdict(row.id, "still-broken", None, f"the patch failed: {row.reason}")
+    patch = engine().catalogue[row.id]
+    after = attempt(functools.partial(check_with, patch), seconds)
+    if isinstance(after, Unavailable):
+        return Verdict(patch.id, "skipped", None, str(after))
+    before = attempt(functools.partial(check_without, patch), seconds)
+    if after is None:
+        result = "fixed" if before else "not-needed"
+    else:
+        result = _ENDINGS.get(type(after), "still-broken")
+    return Verdict(patch.id, result, _first_line(before), _first_line(after))
+
+
+def turn_on(patch_ids: Iterable[str]) -> None:
+    """Apply the patches and what they require, importing their targets."""
+    _api.apply(patch_ids, strict=False)
+    import_targets([status.patch for status in _api.status() if status.state is State.WAITING])
+
+
+def check_without(patch: Patch) -> None:
+    turn_on(patch.requires)
+    patch.check()
+
+
+def check_with(patch: Patch) -> None:
+    turn_on([patch.id])
+    (status,) = _api.status(patch.id)
+    if status.state is not State.ACTIVE:
+        raise PatchError(f"the patch is {status.state}: {status.reason}")
+    patch.check()
+
+
+def attempt(function: Callable[[], object], seconds: float) -> Exception | None:
+    """Run the function in a fork, and return its error if it has one."""
+
+    def run() -> None:
+        with quiet():
+            function()
+
+    try:
+        run_isolated([run], seconds)
+    except (ChildFailed, Unavailable) as error:
+        return error
+    return None
+
+
+def _first_line(error: Exception | None) -> str | None:
+    return None if error is None else str(error).partition("\n")[0]

@@ -49,10 +49,8 @@ def verify(row: Row, seconds: float) -> Verdict:
     if isinstance(after, Unavailable):
         return Verdict(patch.id, "skipped", None, str(after))
     before = attempt(functools.partial(check_without, patch), seconds)
-    if after is None:
-        result = "fixed" if before else "not-needed"
-    else:
-        result = _ENDINGS.get(type(after), "still-broken")
+    passed = "fixed" if before else "not-needed"
+    result = _ENDINGS.get(type(after), "still-broken") if after else passed
     return Verdict(patch.id, result, _first_line(before), _first_line(after))
 
 

@@ -12,6 +12,7 @@ if "--patched" in sys.argv:
 import torch
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
 from torch.distributed.tensor._ops.registration import register_op_strategy
 from torch.distributed.tensor._ops.utils import expand_to_full_mesh_op_strategy
 
@@ -24,7 +25,7 @@ def total(parts: list[torch.Tensor]) -> torch.Tensor:
 total.register_fake(lambda parts: torch.empty_like(parts[0]))
 
 
-@register_op_strategy(torch.ops.demo.total.default)
+@register_op_strategy(torch.ops.demo.total.default, RuntimeSchemaInfo(needs_pytree=True))
 def total_strategy(op_schema):
     tensors = 1 + len(op_schema.args_schema[0].children)
     choices = [[Replicate()] * tensors, [Shard(0)] * tensors]

@@ -1,0 +1,14 @@
+"""Distributed checkpoints: `torch.distributed.checkpoint`."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+DCP = "torch.distributed.checkpoint"
+BACKPORTS = f"{__name__}._backports"
+
+
+def module(name: str = "") -> Any:
+    """DCP, or a module in it."""
+    return importlib.import_module(f"{DCP}.{name}" if name else DCP)

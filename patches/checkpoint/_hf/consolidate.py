@@ -1,0 +1,132 @@
+"""Joins the shards of a checkpoint into files of whole tensors.
+
+Serves as `torch.distributed.checkpoint._consolidate_hf_safetensors`.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import os
+import warnings
+from collections.abc import Callable, Collection, Mapping
+
+import torch.distributed as dist
+
+from . import codec, contents
+from .commit import commit, make_index
+from .folder import PARTIAL, Folder, file_name
+from .threads import for_each
+
+
+def consolidate_safetensors_files(
+    input_dir: str | os.PathLike[str],
+    output_dir: str | os.PathLike[str],
+    fqn_to_index_mapping: Mapping[str, int] | None,
+    num_threads: int = 1,
+) -> None:
+    """Write each tensor that the mapping names, whole, to the file of its number. With no mapping, all go to one."""
+    Consolidation(Folder(input_dir), Folder(output_dir), fqn_to_index_mapping).run(num_threads)
+
+
+def consolidate_safetensors_files_on_every_rank(
+    input_dir: str | os.PathLike[str],
+    output_dir: str | os.PathLike[str],
+    fqn_to_index_mapping: Mapping[str, int] | None,
+    num_threads: int = 1,
+    process_group: dist.ProcessGroup | None = None,
+) -> None:
+    """The same, with the files shared out among the ranks. Every rank of the group calls it."""
+    if not (dist.is_available() and dist.is_initialized()):
+        return consolidate_safetensors_files(input_dir, output_dir, fqn_to_index_mapping, num_threads)
+    rank, world_size = dist.get_rank(process_group), dist.get_world_size(process_group)
+    if rank < 0:
+        raise ValueError("Only the ranks of process_group can consolidate with it.")
+    job: Consolidation
+
+    def write_own_files() -> None:
+        nonlocal job
+        job = Consolidation(Folder(input_dir), Folder(output_dir), fqn_to_index_mapping)
+        job.write(list(job.files)[rank::world_size], num_threads)
+
+    _together(write_own_files, process_group)
+    _together(lambda: job.finish() if rank == 0 else None, process_group)
+
+
+def _together(step: Callable[[], object], group: dist.ProcessGroup | None) -> None:
+    """Wait until every rank has taken the step. If one fails all raise, so that none is left waiting."""
+    failure = None
+    try:
+        step()
+    except Exception as error:
+        failure = error
+    reports = [None] * dist.get_world_size(group)
+    dist.all_gather_object(reports, failure and f"{type(failure).__name__}: {failure}", group=group)
+    if failure:
+        raise failure
+    for rank, report in enumerate(reports):
+        if report:
+            raise RuntimeError(f"Consolidation failed on rank {rank}: {report}")
+
+
+def file_numbers(mapping: Mapping[str, int] | None, tensors: Collection[str]) -> dict[str, int]:
+    if mapping is None:
+        return dict.fromkeys(tensors, 1)
+    for name, number in mapping.items():
+        if not hasattr(number, "__index__") or number < 0:
+            raise ValueError(f"fqn_to_index_mapping gives {name!r} the file {number!r}, where a number from 1 is due.")
+    return {name: operator.index(number) for name, number in mapping.items()}
+
+
+class Consolidation:
+    def __init__(
+        self, source: Folder, target: Folder, mapping: Mapping[str, int] | None, inputs: Collection[str] | None = None
+    ) -> None:
+        self.source, self.target = source, target
+        index: dict[str, str] = {}
+        if inputs is None:
+            everything = contents.data_files(source)
+            # Whole files beside the shards are the output of an earlier consolidation.
+            shards = [name for name in everything if name.startswith("shard-")]
+            inputs, index = (shards, {}) if shards else (everything, contents.read_index(source))
+        self.inputs = inputs
+        self.stored = contents.scan(source, inputs, index)
+        numbers = file_numbers(mapping, self.stored)
+        self.skipped = sorted(numbers.keys() - self.stored.keys())
+        if len(self.skipped) == len(numbers):
+            raise ValueError(f"fqn_to_index_mapping names none of the tensors in {source}.")
+        total = max(numbers.values())
+        self.files: dict[str, list[str]] = {file_name(number, total): [] for number in sorted(set(numbers.values()))}
+        for name, number in numbers.items():
+            if name in self.stored:
+                self.files[file_name(number, total)].append(name)
+
+    def run(self, thread_count: int) -> None:
+        self.write(self.files, thread_count)
+        self.finish()
+
+    def write(self, files: Collection[str], thread_count: int) -> None:
+        self.target.make()
+        for_each(self._write_file, files, thread_count)
+
+    def _write_file(self, file: str) -> None:
+        tensors = {name: (self.stored[name].dtype, self.stored[name].shape) for name in self.files[file]}
+        with self.target.create(file + PARTIAL) as stream:
+            codec.write_file(
+                stream,
+                tensors,
+                lambda name, whole: self.stored[name].read_into(whole, self.source, [0] * whole.ndim),
+                {},
+            )
+
+    def finish(self) -> None:
+        weight_map = {name: file for file, names in self.files.items() for name in names}
+        size = sum(math.prod(self.stored[name].shape) * self.stored[name].dtype.itemsize for name in weight_map)
+        keep = self.inputs if self.source.is_same(self.target) else ()
+        commit(self.target, self.files, weight_map, make_index(weight_map, size), keep)
+        if self.skipped:
+            shown = ", ".join(self.skipped[:20]) + (", ..." if len(self.skipped) > 20 else "")
+            warnings.warn(
+                f"Skipping {len(self.skipped)} tensor(s) of fqn_to_index_mapping that {self.source} lacks: {shown}",
+                stacklevel=2,
+            )

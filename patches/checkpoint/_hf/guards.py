@@ -1,0 +1,107 @@
+"""Wrappers that keep torch's own reader and writer from taking part of a checkpoint for the whole."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from torch.distributed.checkpoint import hf_storage, state_dict_loader
+from torch.distributed.checkpoint.api import CheckpointException, _wrap_exception
+
+from compatpatch import Edits
+
+from . import contents
+from .commit import mark_unfinished, superseded
+from .folder import INDEX, MARKER, DamagedCheckpoint, Folder, is_url
+
+
+def install(edits: Edits) -> None:
+    edits.wrap(hf_storage, "HuggingFaceStorageWriter.prepare_global_plan", _mark_before_writing)
+    edits.wrap(hf_storage, "HuggingFaceStorageWriter.finish", _unmark_when_written)
+    edits.wrap(hf_storage, "HuggingFaceStorageReader.set_up_storage_reader", _check_before_reading)
+    edits.wrap(state_dict_loader, "_load_state_dict", _name_the_damage)
+
+
+def _is_guarded(writer: Any) -> bool:
+    """Whether one rank sees the whole save, and will come to our `finish`."""
+    has_our_finish = type(writer).finish is hf_storage.HuggingFaceStorageWriter.finish
+    return has_our_finish and getattr(writer, "use_collectives", True) and not is_url(writer.path)
+
+
+def _mark_before_writing(original: Any) -> Any:
+    def prepare_global_plan(self: Any, plans: list[Any]) -> Any:
+        if _is_guarded(self):
+            _refuse_lost_tensors(self, plans)
+            if any(plan.items for plan in plans):
+                mark_unfinished(Folder(self.path))
+        return original(self, plans)
+
+    return prepare_global_plan
+
+
+def _refuse_lost_tensors(writer: Any, plans: list[Any]) -> None:
+    mapping = writer.fqn_to_index_mapping
+    writers: Counter[int] = Counter()
+    for plan in plans:
+        names = Counter(item.index.fqn for item in plan.items)
+        for name, count in names.items():
+            if mapping is not None and name not in mapping:
+                raise KeyError(f"fqn_to_index_mapping has no file for {name!r}.")
+            if count > 1:
+                raise ValueError(f"One rank holds {count} shards of {name!r}, and this writer would keep only one.")
+        for item in plan.items:
+            if item.tensor_data is None:
+                raise TypeError(f"safetensors files hold only tensors, and {item.index.fqn!r} is not one.")
+        writers.update({1 if mapping is None else mapping[name] for name in names})
+    if not writer.save_distributed and max(writers.values(), default=0) > 1:
+        raise ValueError(
+            "Several ranks would overwrite one safetensors file. Pass save_distributed=True, enable_consolidation=True."
+        )
+
+
+def _unmark_when_written(original: Any) -> Any:
+    def finish(self: Any, metadata: Any, results: list[list[Any]]) -> Any:
+        written = [result for of_rank in results for result in of_rank]
+        if written and _is_guarded(self):
+            folder = Folder(self.path)
+            files = {result.storage_data.relative_path for result in written}
+            for name in (INDEX, *superseded(folder, files, {result.index.fqn for result in written}), MARKER):
+                folder.remove(name)
+        return original(self, metadata, results)
+
+    return finish
+
+
+def _inspect(reader: Any) -> None:
+    """Raise if the folder is damaged. torch's reader does not use the index, and reports a missing tensor itself."""
+    if not is_url(reader.path):
+        folder = Folder(reader.path)
+        contents.scan(folder, contents.data_files(folder), {})
+
+
+def _check_before_reading(original: Any) -> Any:
+    def set_up_storage_reader(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if type(self).read_metadata.__module__.startswith("torch."):  # a subclass may know of other layouts
+            _inspect(self)
+        return original(self, *args, **kwargs)
+
+    return set_up_storage_reader
+
+
+def _name_the_damage(original: Any) -> Any:
+    """Most releases swallow the reader's error, and fail on a bare assertion that there is metadata."""
+
+    def _load_state_dict(state_dict: Any, storage_reader: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(state_dict, storage_reader, *args, **kwargs)
+        except CheckpointException as failure:
+            if isinstance(storage_reader, hf_storage.HuggingFaceStorageReader):
+                try:
+                    _inspect(storage_reader)
+                except (DamagedCheckpoint, FileNotFoundError) as damage:
+                    for rank, (error, _) in failure.failures.items():
+                        if isinstance(error, AssertionError):
+                            failure.failures[rank] = _wrap_exception(damage)
+            raise
+
+    return _load_state_dict

@@ -54,6 +54,9 @@ class Edits:
     def replace(self, module: ModuleType, name: str, value: object) -> None:
         """Replace a module's function or class, also where other modules have imported it by name."""
         original = getattr(module, name)
+        if not callable(original) or getattr(original, "__module__", None) == "builtins":
+            self.set(module, name, value)  # others that hold the same False or `list` did not get it from here
+            return
         if _own_attribute(module, name) is _ABSENT:
             self.set(module, name, value)
         # Looking under every name takes milliseconds. It is for user code, which has had no turn unless we are late.

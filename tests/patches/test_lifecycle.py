@@ -6,7 +6,9 @@ import pytest
 
 import compatpatch
 from compatpatch import State
-from compatpatch.testing import Lifecycle
+from compatpatch._survey import import_targets
+from compatpatch.testing import Lifecycle, run_isolated
+from tests.patches.stack import only_on
 
 pytestmark = pytest.mark.unforked
 
@@ -26,3 +28,35 @@ def test_lifecycle(lifecycle, patch_id):
     if state is State.UNAVAILABLE:
         pytest.skip(reason)
     assert state in (State.ACTIVE, State.NOT_NEEDED), reason
+
+
+FIRST_IMPORT = """
+    import functools, importlib, json
+    import compatpatch.auto, compatpatch, torch
+    from compatpatch.testing import run_isolated
+
+    def start_with(target):
+        importlib.import_module(target)
+        statuses = compatpatch.status()
+        stuck = [s for s in statuses if s.state == "waiting" and s.reason.startswith(f"{target} ")]
+        return [f"{s.id}: {s.reason}" for s in statuses if s.state == "failed" or s in stuck]
+
+    targets = {t for s in compatpatch.status() if s.state == "waiting" for t in s.patch.targets}
+    faults = {target: run_isolated([functools.partial(start_with, target)])[0] for target in sorted(targets)}
+    print(json.dumps({target: found for target, found in faults.items() if found}))
+"""
+
+
+def test_any_target_may_be_the_first_import(sandbox):
+    """torch's packages import each other in cycles, which each way in meets differently."""
+    assert sandbox.python(FIRST_IMPORT).stdout.splitlines()[-1] == "{}"
+
+
+@only_on("2.16")
+def test_probes_can_decide_alone_as_on_a_newer_release():
+    def gaps_found():
+        patches = [status.patch for status in compatpatch.status() if status.state is State.NOT_NEEDED]
+        import_targets(patches)
+        return [patch.id for patch in patches if patch.probe and patch.probe()]
+
+    assert run_isolated([gaps_found]) == [[]]

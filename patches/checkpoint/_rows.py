@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import importlib
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -77,8 +78,14 @@ class LaterField(Row):
             return accept_the_field
 
         edits.wrap(cls, "__init__", make_wrapper)
-        holder = dataclasses.make_dataclass("Holder", [(name, Any, None)], init=False, repr=False, eq=False)
-        edits.set_item(cls.__dataclass_fields__, name, dataclasses.fields(holder)[0])  # so that `replace` keeps it
+        edits.set_item(cls.__dataclass_fields__, name, self._field())  # so that `dataclasses.replace` keeps it
+
+    def _field(self) -> dataclasses.Field[Any]:
+        options: dict[str, Any] = {"default_factory": list} if self.default == [] else {"default": self.default}
+        if sys.version_info >= (3, 10):
+            options["kw_only"] = True  # the fields of subclasses keep their positions
+        holder = dataclasses.make_dataclass("Holder", [(self.name, Any, dataclasses.field(**options))], init=False)
+        return dataclasses.fields(holder)[0]
 
     def verify(self) -> None:
         assert getattr(object.__new__(load(self.cls)), self.name) == self.default

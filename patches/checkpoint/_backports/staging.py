@@ -87,13 +87,15 @@ def _to_cpu(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def snapshot(state_dict: StateDict, to_cpu: Callable[[torch.Tensor], torch.Tensor] = _to_cpu) -> StateDict:
-    """A deep copy, with its tensors and its DTensors' shards on the CPU. Other subclasses copy themselves."""
+    """A deep copy with its tensors on the CPU. `to_cpu` copies plain tensors and the shards of DTensors."""
     copies: dict[int, object] = {}
-    for tensor in _tensors(state_dict):
+    for key, tensor in {id(tensor): tensor for tensor in _tensors(state_dict)}.items():
         local = tensor._local_tensor if isinstance(tensor, DTensor) else tensor
-        if id(tensor) not in copies and type(local) in (torch.Tensor, torch.nn.Parameter):
+        if type(local) in (torch.Tensor, torch.nn.Parameter):
             staged = to_cpu(local.detach()) if local.layout == torch.strided else _to_cpu(local.detach())
-            copies[id(tensor)] = staged if local is tensor else DTensor(staged, tensor._spec, requires_grad=False)
+            copies[key] = staged if local is tensor else DTensor(staged, tensor._spec, requires_grad=False)
+        elif tensor.device.type != "cpu":
+            copies[key] = tensor.to("cpu")
     return copy.deepcopy(state_dict, copies)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Mapping
 
-from .contents import read_pieces
+from .contents import list_pieces
 from .folder import FILE_NAME, INDEX, MARKER, PARTIAL, DamagedCheckpoint, Folder
 
 
@@ -27,9 +27,6 @@ def commit(
             folder.remove(name)
     for file in files:
         folder.rename(file + PARTIAL, file)
-    for name in names:
-        if name.endswith(PARTIAL) and FILE_NAME.fullmatch(name.removesuffix(PARTIAL)):
-            folder.remove(name)
     if index is not None:
         with folder.create(INDEX) as stream:
             stream.write(json.dumps(index, indent=2).encode())
@@ -42,21 +39,34 @@ def make_index(weight_map: Mapping[str, str], total_size: int) -> dict[str, obje
 
 def mark_unfinished(folder: Folder) -> None:
     with folder.create(MARKER) as stream:
-        stream.write(b"This checkpoint is being written, or its write was interrupted. Save it again.\n")
+        stream.write(b"This checkpoint's write is unfinished. Once it is saved again, this file can go.\n")
 
 
 def superseded(folder: Folder, files: Collection[str], tensors: Collection[str]) -> list[str]:
-    """The files of earlier saves that readers would take together with `files`.
+    """The other files of the earlier saves whose place `files` and `tensors` take.
 
-    A model may be saved in several calls, some of its numbered files in each. The other calls' files stay.
+    A model may be saved in several calls, even at once, with some of its numbered files in each. Those files stay.
     """
-    series = {(bool(new["shard"]), new["total"]) for new in map(FILE_NAME.fullmatch, files) if new}
+    numbers = set(map(_number, files))
+    stale: list[str] = []
+    ties: dict[str, set[object]] = {}
+    for name in folder.names():
+        if FILE_NAME.fullmatch(name):
+            try:
+                pieces = list_pieces(folder, name)
+                ties[name] = {*pieces, *(piece.save for piece in pieces.values() if piece.save)}
+                continue
+            except (DamagedCheckpoint, FileNotFoundError):
+                pass
+        if _number(name) in numbers:  # left by a write that failed
+            stale.append(name)
+    replaced: set[object] = set(tensors)
+    while tied := [name for name in ties if name in files or not replaced.isdisjoint(ties[name])]:
+        stale += tied
+        replaced.update(*(ties.pop(name) for name in tied))
+    return [name for name in stale if name.removesuffix(PARTIAL) not in files]
 
-    def is_from_another_call(name: str, is_shard: bool, total: str) -> bool:
-        try:
-            return (is_shard, total) in series and not any(tensor in tensors for tensor in read_pieces(folder, name))
-        except DamagedCheckpoint:
-            return False
 
-    earlier = [old for old in map(FILE_NAME.fullmatch, folder.names()) if old and old[0] not in files]
-    return [old[0] for old in earlier if not is_from_another_call(old[0], bool(old["shard"]), old["total"])]
+def _number(name: str) -> str | None:
+    found = FILE_NAME.fullmatch(name.removesuffix(PARTIAL))
+    return found["number"] if found else None

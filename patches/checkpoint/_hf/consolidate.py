@@ -15,7 +15,7 @@ import torch.distributed as dist
 
 from . import codec, contents
 from .commit import commit, make_index
-from .folder import PARTIAL, Folder, file_name
+from .folder import PARTIAL, SHARD, Folder, file_name
 from .threads import for_each
 
 
@@ -87,7 +87,7 @@ class Consolidation:
         if inputs is None:
             everything = contents.data_files(source)
             # Whole files beside the shards are the output of an earlier consolidation.
-            shards = [name for name in everything if name.startswith("shard-")]
+            shards = [name for name in everything if name.startswith(SHARD)]
             inputs, index = (shards, {}) if shards else (everything, contents.read_index(source))
         self.inputs = inputs
         self.stored = contents.scan(source, inputs, index)

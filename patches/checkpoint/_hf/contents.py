@@ -12,7 +12,7 @@ import torch
 
 from . import codec
 from .codec import Entry, Shape
-from .folder import INDEX, MARKER, PARTIAL, SUFFIX, DamagedCheckpoint, Folder
+from .folder import INDEX, MARKER, PARTIAL, SHARD, SUFFIX, DamagedCheckpoint, Folder
 from .tiling import Box, overlap, tiles
 
 SHARDING_KEY = "DCP_SHARDING_INFO"
@@ -52,7 +52,7 @@ class Stored(NamedTuple):
         for piece in self.pieces:
             if shared := overlap(piece.box, (offsets, target.shape)):
                 inside = [start - offset for start, offset in zip(shared[0], offsets)]
-                target[codec.box(inside, shared[1])].copy_(_read(folder, self.name, piece, shared))
+                target[codec.box(inside, shared[1])].copy_(read_piece(folder, self.name, piece, shared))
 
     def read(self, folder: Folder, offsets: Sequence[int], sizes: Sequence[int]) -> torch.Tensor:
         target = torch.empty(tuple(sizes), dtype=self.dtype, device="cpu")
@@ -85,7 +85,7 @@ def scan(folder: Folder, files: Collection[str], index: dict[str, str]) -> dict[
     found: defaultdict[str, list[Piece]] = defaultdict(list)
     saves: defaultdict[Save, set[str]] = defaultdict(set)
     for file in files:
-        for name, piece in read_pieces(folder, file).items():
+        for name, piece in list_pieces(folder, file).items():
             found[name].append(piece)
             if piece.save:
                 saves[piece.save].add(file)
@@ -100,11 +100,11 @@ def scan(folder: Folder, files: Collection[str], index: dict[str, str]) -> dict[
             fault = f"does not hold {name!r}" if file in files else "is missing"
             raise DamagedCheckpoint(f"The checkpoint in {folder} is incomplete: {file}, named in {INDEX}, {fault}.")
         # The index chooses among whole copies. It knows nothing of shards, which may be newer than it is.
-        found[name] = [piece for piece in found[name] if piece.file == file or piece.file.startswith("shard-")]
+        found[name] = [piece for piece in found[name] if piece.file == file or piece.file.startswith(SHARD)]
     return {name: _assemble(folder, name, pieces) for name, pieces in found.items()}
 
 
-def read_pieces(folder: Folder, file: str) -> dict[str, Piece]:
+def list_pieces(folder: Folder, file: str) -> dict[str, Piece]:
     with folder.open(file) as stream:
         entries, metadata = codec.read_header(stream, folder.path_of(file))
     pieces = {}
@@ -152,11 +152,11 @@ def _repeats(folder: Folder, name: str, piece: Piece, larger: Piece) -> bool:
     """Whether the piece is a copy, bit for bit, of a part of the larger one."""
     if overlap(piece.box, larger.box) != (list(piece.offsets), list(piece.entry.shape)):
         return False
-    copies = (_read(folder, name, source, piece.box).flatten() for source in (piece, larger))
+    copies = (read_piece(folder, name, source, piece.box).flatten() for source in (piece, larger))
     return torch.equal(*(copy.clone(memory_format=torch.contiguous_format).view(torch.uint8) for copy in copies))
 
 
-def _read(folder: Folder, name: str, piece: Piece, part: Box) -> torch.Tensor:
+def read_piece(folder: Folder, name: str, piece: Piece, part: Box) -> torch.Tensor:
     with folder.open(piece.file) as stream:
         inside = [start - offset for start, offset in zip(part[0], piece.offsets)]
         return codec.read_box(stream, name, piece.entry, inside, part[1])

@@ -11,12 +11,13 @@ from typing import IO, Any
 
 SUFFIX = ".safetensors"
 INDEX = "model.safetensors.index.json"
+SHARD = "shard-"
 SHARDS_FOLDER = "sharded"
 PARTIAL = ".partial"
 """Ends the name of a file until the whole checkpoint has been written."""
 MARKER = f"unfinished-write{SUFFIX}"
 """Present while old and new files may be mixed. It is not a safetensors file, so torch's own reader stops at it too."""
-FILE_NAME = re.compile(r"(?P<shard>shard-\d+-)?model-(?P<number>\d+)-of-(?P<total>\d+)\.safetensors")
+FILE_NAME = re.compile(r"(shard-\d+-)?model-(?P<number>\d+)-of-\d+\.safetensors")
 
 
 class DamagedCheckpoint(ValueError):
@@ -24,7 +25,7 @@ class DamagedCheckpoint(ValueError):
 
 
 def file_name(index: int, largest_index: int, shard_index: int | None = None) -> str:
-    shard = "" if shard_index is None else f"shard-{shard_index:05}-"
+    shard = "" if shard_index is None else f"{SHARD}{shard_index:05}-"
     return f"{shard}model-{index:05}-of-{largest_index:05}{SUFFIX}"
 
 

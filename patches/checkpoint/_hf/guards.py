@@ -12,7 +12,8 @@ from compatpatch import Edits
 
 from . import contents
 from .commit import mark_unfinished, superseded
-from .folder import INDEX, MARKER, DamagedCheckpoint, Folder, is_url
+from .folder import INDEX, MARKER, Folder, is_url
+from .reader import HuggingFaceStorageReader as OurReader
 
 
 def install(edits: Edits) -> None:
@@ -95,13 +96,16 @@ def _name_the_damage(original: Any) -> Any:
         try:
             return original(state_dict, storage_reader, *args, **kwargs)
         except CheckpointException as failure:
-            if isinstance(storage_reader, hf_storage.HuggingFaceStorageReader):
-                try:
+            try:
+                if isinstance(storage_reader, OurReader):
+                    storage_reader.read_metadata()
+                elif isinstance(storage_reader, hf_storage.HuggingFaceStorageReader):
                     _inspect(storage_reader)
-                except (DamagedCheckpoint, FileNotFoundError) as damage:
-                    for rank, (error, _) in failure.failures.items():
-                        if isinstance(error, AssertionError):
-                            failure.failures[rank] = _wrap_exception(damage)
+            except (ValueError, OSError) as damage:
+                damage.__context__ = None  # it is about to be held by its context, and printing that would never end
+                for rank, (error, _) in failure.failures.items():
+                    if isinstance(error, AssertionError):
+                        failure.failures[rank] = _wrap_exception(damage)
             raise
 
     return _load_state_dict

@@ -7,7 +7,12 @@ import os
 from typing import NamedTuple
 
 import torch
-from torch.distributed.checkpoint.metadata import ChunkStorageMetadata, TensorProperties, TensorStorageMetadata
+from torch.distributed.checkpoint.metadata import (
+    ChunkStorageMetadata,
+    MetadataIndex,
+    TensorProperties,
+    TensorStorageMetadata,
+)
 
 from . import codec
 from .contents import Stored
@@ -80,8 +85,8 @@ class QuantizedHuggingFaceStorageReader(HuggingFaceStorageReader):
         self.target_dtype = target_dtype
         self.block_size = block_size
 
-    def _scan(self, folder: Folder) -> None:
-        super()._scan(folder)
+    def _scan(self) -> None:
+        super()._scan()
         self._quantized = {name: found for name in self._stored if (found := self._quantization_of(name))}
 
     def _quantization_of(self, name: str) -> _Blocks | _Mxfp4 | None:
@@ -113,11 +118,11 @@ class QuantizedHuggingFaceStorageReader(HuggingFaceStorageReader):
         whole = ChunkStorageMetadata(torch.Size([0] * len(shape)), shape)
         return TensorStorageMetadata(TensorProperties(dtype=self.target_dtype), shape, [whole])
 
-    def _read_into(self, target: torch.Tensor, folder: Folder, name: str, offsets: list[int]) -> None:
-        if name not in self._quantized:
-            super()._read_into(target, folder, name, offsets)
+    def _read_into(self, target: torch.Tensor, index: MetadataIndex, offsets: list[int]) -> None:
+        if index.fqn not in self._quantized:
+            super()._read_into(target, index, offsets)
         elif target.numel():
-            target.copy_(self._quantized[name].read(folder, offsets, target.shape).to(self.target_dtype))
+            target.copy_(self._quantized[index.fqn].read(self._folder, offsets, target.shape).to(self.target_dtype))
 
 
 def _are_bytes(weight: Stored, scales: Stored) -> bool:

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 from pathlib import Path
@@ -51,51 +52,66 @@ class HuggingFaceStorageReader(FileSystemReader):
         self._stored: dict[str, contents.Stored] = {}
 
     def read_metadata(self) -> Metadata:
-        folder = Folder(self.path, self._storage_options)
-        self._scan(folder)
+        self._scan()
         return Metadata(
             state_dict_metadata={name: self._describe(name) for name in self._stored},
             planner_data={name: (name,) for name in self._stored},  # loading by key needs it
             storage_data={
-                MetadataIndex(name, piece.offsets): StorageInfo(
-                    folder.path_of(piece.file), torch.Size(piece.entry.shape), stored.dtype
+                index: StorageInfo(
+                    self._folder.path_of(piece.file), torch.Size(piece.entry.shape), self._stored[index.fqn].dtype
                 )
-                for name, stored in self._stored.items()
-                for piece in stored.pieces
+                for index, piece in self._pieces.items()
             },
             storage_meta=StorageMeta(load_id=self.load_id),
         )
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> torch.futures.Future[None]:
-        folder = Folder(self.path, self._storage_options)
         if not self._stored:  # a subclass brought its own metadata
-            self._scan(folder)
+            self._scan()
         self._check_shapes(planner)
+        is_extended = type(self)._process_read_request is not HuggingFaceStorageReader._process_read_request
 
         def load(item: ReadItem) -> None:
-            name = item.storage_index.fqn
-            offsets = [chunk + inside for chunk, inside in zip(item.storage_index.offset, item.storage_offsets)]
-            target = planner.resolve_tensor(item).detach()
-            if target.shape != item.lengths:
-                raise ValueError(f"Cannot load {list(item.lengths)} of {name!r} into {list(target.shape)}.")
-            self._read_into(target, folder, name, offsets)
-            planner.commit_tensor(item, target)
+            with self._open_for_subclass(item) if is_extended else contextlib.nullcontext() as file:
+                self._process_read_request(file, item, planner)
 
         for_each(load, plan.items, self.thread_count)
         done = torch.futures.Future()
         done.set_result(None)
         return done
 
-    def _scan(self, folder: Folder) -> None:
+    def _process_read_request(self, f: object, req: ReadItem, planner: LoadPlanner) -> None:
+        """Load one item. Subclasses written for torch's reader override this, and read from the open file `f`."""
+        index = req.storage_index
+        offsets = [chunk + inside for chunk, inside in zip(index.offset, req.storage_offsets)]
+        target = planner.resolve_tensor(req).detach()
+        if target.shape != req.lengths:
+            raise ValueError(f"Cannot load {list(req.lengths)} of {index.fqn!r} into {list(target.shape)}.")
+        self._read_into(target, index, offsets)
+        planner.commit_tensor(req, target)
+
+    def _open_for_subclass(self, item: ReadItem) -> Any:
+        from safetensors import safe_open
+
+        return safe_open(self._folder.path_of(self._pieces[item.storage_index].file), framework="pt")
+
+    def _scan(self) -> None:
+        folder = self._folder = Folder(self.path, self._storage_options)
         self._stored = contents.scan(folder, contents.data_files(folder), contents.read_index(folder))
+        self._pieces = {
+            MetadataIndex(name, piece.offsets): piece
+            for name, stored in self._stored.items()
+            for piece in stored.pieces
+        }
 
     def _describe(self, name: str) -> TensorStorageMetadata:
         stored = self._stored[name]
         chunks = [ChunkStorageMetadata(*map(torch.Size, piece.box)) for piece in stored.pieces]
         return TensorStorageMetadata(TensorProperties(dtype=stored.dtype), torch.Size(stored.shape), chunks)
 
-    def _read_into(self, target: torch.Tensor, folder: Folder, name: str, offsets: list[int]) -> None:
-        self._stored[name].read_into(target, folder, offsets)
+    def _read_into(self, target: torch.Tensor, index: MetadataIndex, offsets: list[int]) -> None:
+        piece = self._pieces[index]
+        target.copy_(contents.read_piece(self._folder, index.fqn, piece, (offsets, target.shape)))
 
     def _check_shapes(self, planner: LoadPlanner) -> None:
         """The default planner of old releases loads whatever overlaps, and leaves the rest as it was."""

@@ -151,8 +151,10 @@ class HuggingFaceStorageWriter(FileSystemWriter):
         elif self.save_distributed:
             commit(folder, files, weight_map, None)
         else:  # several ranks hold parts of one file
-            numbers = self.fqn_to_index_mapping
-            Consolidation(folder, folder, numbers, [file + PARTIAL for file in files]).run(self.thread_count)
+            parts = [file + PARTIAL for file in files]
+            Consolidation(folder, folder, self.fqn_to_index_mapping, parts).run(self.thread_count)
+            for part in parts:
+                folder.remove(part)
         if self.consolidated_output_path is not None:
             target = Folder(self.consolidated_output_path, self._storage_options)
             Consolidation(folder, target, self.fqn_to_index_mapping).run(self.thread_count_consolidation)

@@ -27,6 +27,14 @@ class Upgrade:
     """Not measured on that release, where a probe would decide."""
 
 
+def measured_states() -> dict[str, dict[str, State]]:
+    """The state of each patch on each tested stack that has its target."""
+    return {
+        patch_id: {stack: State(state) for state, stacks in states.items() for stack in stacks.split()}
+        for patch_id, states in json.loads(MEASURED.read_text("utf-8")).items()
+    }
+
+
 def parse_release(text: str) -> str:
     found = re.fullmatch(rf"(?:{BASE})?[-= ]*v?(\d+)\.(\d+)(?:[.+a-z][.+\w]*)?", str(text).strip().lower())
     if not isinstance(text, str) or not found:  # as a float, 2.10 would be 2.1
@@ -36,14 +44,14 @@ def parse_release(text: str) -> str:
 
 def plan_upgrade(engine: Engine, statuses: Sequence[Status], release: str) -> Upgrade:
     release = parse_release(release)
-    measured = json.loads(MEASURED.read_text("utf-8"))
+    measured = measured_states()
     # A vendor's package moves with torch.
     versions = dict.fromkeys((BASE, *filter(_installed.is_installed, VENDORS)), f"{release}.0")
     stacks = [name for name, stack in TESTED.items() if stack[BASE].startswith(f"{release}.")]
     fitting = [name for name in stacks if TESTED[name].keys() == versions.keys()]
     groups: dict[bool | None, list[str]] = {True: [], False: [], None: []}
     for status in (status for status in statuses if status.state is State.ACTIVE):
-        states = {stack: State(s) for s, names in measured.get(status.id, {}).items() for stack in names.split()}
+        states = measured.get(status.id, {})
         state = next((states[name] for name in (*reversed(fitting), *stacks) if name in states), None)
         if state is None:
             state = engine.gate(status.patch, versions).state

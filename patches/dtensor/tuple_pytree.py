@@ -35,6 +35,8 @@ def apply(edits: Edits) -> None:
 def _deregister(node_type: Any) -> None:
     from torch.utils import _pytree
 
+    if "torch_npu.distributed.tensor._dtensor_patch" in sys.modules:
+        return  # torch_npu needs the node too, and skipped its own registration when it found ours
     _pytree.SUPPORTED_NODES.pop(node_type, None)
     _pytree.SUPPORTED_SERIALIZED_TYPES.pop(node_type, None)
     _pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE.pop(_NAME, None)

@@ -1,0 +1,9 @@
+"""Sharding rules for operators that a release lacks, and corrections of those that it gets wrong.
+
+A rule (`_rules/`) describes an operator by a `Layout`. `_planner` chooses placements from it and `_executor` runs
+the call. torch plans first: `_routing` takes a call over only if torch has no plan, or one that `_audit` refutes.
+`_adapter` and `_interception` hold all that differs between releases.
+"""
+
+PLANNER = "sharding.planner"
+"""The patch that connects this folder's rules to DTensor's dispatcher."""

@@ -1,0 +1,87 @@
+"""Holds a plan of torch's against our rule for the same call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ._adapter import NativePlan, adjusts_sizes, is_sharded, reduction_of
+from ._call import Call, Operand
+from ._faults import Fault
+from ._layout import Layout
+from ._planner import ORDINARY, REPLICATE, Choices, Option, choices_for
+
+
+def faults(call: Call, layouts: Layout | list[Layout], plan: NativePlan) -> Iterator[Fault]:
+    """Yield each reason to distrust the plan."""
+    targets = {x: plan.inputs.get(i, x.placements) for i, x in enumerate(call.operands)}
+    for index, choices in enumerate(choices_for(call, layouts)):
+        outputs = plan.outputs if isinstance(layouts, Layout) else plan.outputs[index : index + 1]
+        if all(len(targets[x]) == len(x.placements) == choices.mesh.ndim for x in choices.operands):
+            yield from _faults(call, choices, targets, outputs)
+
+
+def _faults(call: Call, choices: Choices, targets: dict[Operand, Any], outputs: Sequence[Any]) -> Iterator[Fault]:
+    layout = choices.layout
+    if any(targets[x] != x.placements for x in choices.written):
+        yield Fault.WRITE
+
+    if layout.sizes and any(targets[x] != x.placements and _is_uneven(x) for x in choices.operands):
+        yield Fault.UNEVEN  # cutting the padding off leaves a tensor that cannot be viewed
+
+    options = []
+    for i in range(choices.mesh.ndim):
+        inputs = [targets[x][i] for x in choices.operands]
+        results = {index: placements[i] for index, placements in enumerate(outputs) if placements}
+        if choices.written[:1] == choices.operands[:1] and len(outputs) <= 1:
+            results = {0: inputs[0]}  # the result is the target, whatever the plan calls it
+        option = _option_taken(choices, inputs, results) if choices.mesh.size(i) > 1 else Option()
+        options.append(option or Option())
+        if option is None and not _is_special(inputs, results):
+            yield Fault.PARTIAL if any(p.is_partial() for p in inputs) else Fault.SHARD
+        if not all(_can_become(x, x.placements[i], target) for x, target in zip(choices.operands, inputs)):
+            yield Fault.PARTIAL
+
+    if any(option.label is not None for option in options):
+        if not choices.divides(options):
+            yield Fault.UNEVEN
+        if layout.kernel or (layout.sizes and not adjusts_sizes(call.op)):
+            yield Fault.SHARD
+        if not layout.accepts_empty and choices.smallest_piece(options) == 0:
+            yield Fault.EMPTY
+
+
+def _option_taken(choices: Choices, inputs: Sequence[Any], results: dict[int, Any]) -> Option | None:
+    def fits(option: Option, x: Operand, placement: Any) -> bool:
+        wanted = choices.input(option, x)
+        is_ignored = x in choices.layout.unread and placement.is_partial() and wanted == REPLICATE
+        return _same(placement, wanted) or is_ignored
+
+    for option in choices.options(inputs):
+        if all(fits(option, x, placement) for x, placement in zip(choices.operands, inputs)) and all(
+            _same(placement, choices.output(option, index)) for index, placement in results.items()
+        ):
+            return option
+    return None
+
+
+def _is_uneven(x: Operand) -> bool:
+    return any(is_sharded(p) and x.shape[p.dim] % x.spec.mesh.size(i) for i, p in enumerate(x.placements))
+
+
+def _same(a: Any, b: Any) -> bool:
+    return a is b or a == b  # an embedding's Partial does not equal itself while it holds a mask
+
+
+def _is_special(inputs: Sequence[Any], results: dict[int, Any]) -> bool:
+    """Whether the plan turns shards into one of torch's own kinds of Partial, which no layout can express."""
+    special = any(p.is_partial() and reduction_of(p) not in ORDINARY for p in results.values())
+    return special and any(map(is_sharded, inputs))
+
+
+def _can_become(x: Operand, source: Any, target: Any) -> bool:
+    """torch makes a value Partial by dividing it, which only a whole floating-point tensor survives."""
+    if source == target or not target.is_partial() or reduction_of(target) == "mask":
+        return True
+    divisible = x.dtype.is_floating_point or x.dtype.is_complex
+    return source.is_replicate() and divisible and reduction_of(target) in ("sum", "norm")

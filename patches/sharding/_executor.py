@@ -1,0 +1,111 @@
+"""Runs a call on DTensors by one of our rules."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor
+
+from compatpatch import PatchWarning
+
+from ._adapter import random_region
+from ._call import bind, leaves, map_leaves, signature
+from ._layout import Rule
+from ._moves import identity, move, store
+from ._plan import Plan, plan_for
+from ._results import as_list, reshape_in_place, wrap, wrap_for_bystander
+
+
+def run(rule: Rule, op: Any, args: Sequence[Any], kwargs: dict[str, Any], *, replicates: bool = False) -> Any:
+    arguments = bind(op, args, kwargs)
+    if not any(isinstance(x, DTensor) for x in leaves(arguments)):
+        raise RuntimeError(f"{op}: got mixed torch.Tensor and DTensor. Convert every torch.Tensor to a DTensor first.")
+    plan = plan_for(rule, op, arguments)
+    outs = [kwargs[name] for name in signature(op).outs]
+    rewrite = plan.layout.instead or (plan.layout.otherwise if plan.unshards else None)
+    if rewrite:
+        results = rewrite(op, {**signature(op).defaults, **arguments})
+    elif torch.Tag.inplace_view in op.tags:
+        return reshape_in_place(plan, arguments)
+    else:
+        if plan.unshards and replicates:
+            _warn(f"{op} gathers its sharded inputs: each rank holds the whole of them.")
+        elif plan.unshards and op is torch.ops.aten.view.default:
+            _warn(f"{op} redistributes its input. The result is a copy: writing to it leaves the input as it was.")
+        results = _compute(plan, arguments, outs)
+    return _deliver(op, as_list(results), outs) if outs else results
+
+
+def _warn(message: str) -> None:
+    warnings.warn(f"compatpatch: {message}", PatchWarning, stacklevel=1)  # from one place, so once for each operator
+
+
+def _compute(plan: Plan, arguments: dict[str, Any], outs: Sequence[Any]) -> Any:
+    op = plan.call.op
+    tensors = [x for x in leaves(arguments) if isinstance(x, torch.Tensor)]
+    in_place = bool(op._schema.returns) and signature(op).names[0] in signature(op).written
+    if not plan.is_batch and plan.choices.mesh.get_coordinate() is None:
+        return tensors[0] if in_place else wrap_for_bystander(plan, arguments, tensors[0].device)
+
+    local_tensors = [getattr(x, "_local_tensor", x) for x in tensors]
+    for i in plan.stored:
+        if not isinstance(tensors[i], DTensor):
+            raise RuntimeError(f"{op} cannot write a distributed result into a plain tensor. Make that a DTensor.")
+    for i in plan.moved:
+        local_tensors[i] = move(local_tensors[i], plan.sources[i], plan.targets[i].placements)
+
+    remaining = iter(local_tensors)
+    local = map_leaves(lambda _, x: next(remaining) if isinstance(x, torch.Tensor) else x, arguments)
+    for name, (shape, labels) in plan.layout.sizes.items():
+        local[name] = plan.local_shape(shape, labels, local_tensors)
+    scratch = {name: getattr(x, "_local_tensor", x).new_empty(0) for name, x in zip(signature(op).outs, outs)}
+
+    results = _without_data(plan, arguments, scratch, local_tensors) if plan.is_thin else None
+    if results is None:
+        is_random = torch.Tag.nondeterministic_seeded in op.tags and "attention" not in plan.call.name
+        with random_region(plan.targets[0]) if is_random else contextlib.nullcontext():
+            if plan.layout.kernel:
+                results = plan.layout.kernel(op, {**signature(op).defaults, **local, **scratch})
+            else:
+                results = op(**local, **scratch)
+
+    for i in plan.stored:
+        store(tensors[i], local_tensors[i], plan.targets[i])
+    return tensors[0] if in_place else results if results is None else wrap(plan, arguments, results)
+
+
+def _without_data(plan: Plan, arguments: dict[str, Any], scratch: dict[str, Any], local_tensors: Sequence[Any]) -> Any:
+    """The results of a rank with an empty piece, or None if it takes the kernel to tell.
+
+    Many kernels reject an empty tensor, and a rank that raises alone leaves the others waiting.
+    """
+    layout = plan.layout
+    empty = {label for label in plan.labels if plan.extent(label, local_tensors) == 0}
+    if not empty or layout.accepts_empty or (layout.addends and any(map(plan.choices.reduces, empty))):
+        return None
+    if not layout.reduce and not all(empty.intersection(labels) for labels in layout.outputs if labels):
+        return None
+    wholes = plan.on_meta({**arguments, **scratch})
+    if wholes is None:
+        return None
+
+    def piece(index: int, whole: Any) -> Any:
+        if not isinstance(whole, torch.Tensor):
+            return whole
+        shape = plan.local_shape(whole.shape, plan.choices.output_labels(index), local_tensors)
+        return local_tensors[0].new_full(shape, identity(layout.reduce or "sum", whole.dtype), dtype=whole.dtype)
+
+    pieces = [piece(index, whole) for index, whole in enumerate(as_list(wholes))]
+    return type(wholes)(pieces) if isinstance(wholes, (list, tuple)) else pieces[0]
+
+
+def _deliver(op: Any, results: Sequence[Any], outs: Sequence[Any]) -> Any:
+    for result, out in zip(results, outs):
+        if not isinstance(out, DTensor) or out.shape != result.shape:
+            raise RuntimeError(f"{op}: `out` must be a DTensor of shape {list(result.shape)}. It cannot be resized.")
+        store(out, result._local_tensor, result._spec)
+    return outs[0] if len(outs) == 1 else tuple(outs)

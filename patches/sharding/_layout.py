@@ -1,0 +1,87 @@
+"""What a rule says about a call. It knows nothing of meshes, or of the release."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Optional, Union
+
+from ._call import Call, Operand
+
+Labels = Sequence[Optional[Hashable]]
+Rewrite = Callable[[Any, dict[str, Any]], Any]
+"""Takes the operator and its arguments by name."""
+
+LINEAR = frozenset({"sum", "avg", "mask"})
+"""The pending reductions that commute with a linear map. "mask" is that of a row-sharded embedding."""
+ANY = LINEAR | {"max", "min", "product", "norm"}
+"""The pending reductions that commute with moving elements about."""
+
+
+@dataclass
+class Layout:
+    """Names the dimensions of a call's tensors, as `einsum` does.
+
+    The call may be split along any label: each rank then runs the operator on its piece of every dimension with that
+    label. A dimension that is labelled None, or lies past the end of its labels, stays whole. So does one of size 1
+    that is broadcast, and a tensor that is not mentioned.
+    """
+
+    inputs: Mapping[Operand, Labels] = field(default_factory=dict)
+    outputs: Sequence[Labels] = ((),)
+    """The last entry also stands for any further outputs."""
+    reduce: str | None = None
+    """How the ranks' pieces of an output combine when it lacks the split label. With None they are all the same."""
+    addends: Collection[Operand] = ()
+    """Inputs that are added after the reduction, and so must be counted once."""
+    even: Mapping[Hashable, int] = field(default_factory=dict)
+    """Labels that consist of so many blocks, of which each rank must get equally many. Their sizes may differ."""
+    linear: Sequence[Collection[Operand]] = ()
+    """Groups of inputs that may all stay Partial, and make the outputs Partial, if the other inputs are whole."""
+    commutes: Collection[str] = LINEAR
+    """The pending reductions for which `linear` holds."""
+    unread: Collection[Operand] = ()
+    """Inputs whose values do not matter."""
+    written: Collection[Operand] = ()
+    """Inputs that are changed although the operator's schema does not say so."""
+    sizes: Mapping[str, tuple[Sequence[int], Labels]] = field(default_factory=dict)
+    """Arguments that hold a shape, with its value and its labels. Each rank passes the shape of its piece."""
+    accepts_empty: bool = False
+    """Whether the kernel can be trusted with an empty piece."""
+    kernel: Rewrite | None = None
+    """Runs on the local tensors in place of the operator."""
+    otherwise: Rewrite | None = None
+    """Runs on the DTensors in place of the operator, if the labels do not allow for the way that they are sharded."""
+    instead: Rewrite | None = None
+    """Runs on the DTensors in place of the operator, always."""
+
+
+Rule = Callable[[Call], Union[Layout, list[Layout]]]
+"""A list of layouts stands for independent calls, each with one output, that run as one kernel."""
+
+
+class Rules(dict[str, Rule]):
+    """A family's rules by operator name. A name covers all overloads, and the in-place and `_copy` variants."""
+
+    def __call__(self, names: str) -> Callable[[Rule], Rule]:
+        def add(rule: Rule) -> Rule:
+            self.update(dict.fromkeys(names.split(), rule))
+            return rule
+
+        return add
+
+
+def free(x: Operand, *but: int) -> list[int | None]:
+    """Label each dimension with its number, but for those named."""
+    whole = [x.dim(dim) for dim in but]
+    return [None if dim in whole else dim for dim in range(x.ndim)]
+
+
+def aligned(x: Operand, labels: Labels) -> Labels:
+    """The labels of a tensor that is broadcast to a shape with these."""
+    return [None] * (x.ndim - len(labels)) + list(labels[max(len(labels) - x.ndim, 0) :])
+
+
+def moving(x: Operand, labels: Labels, output: Labels, **more: Any) -> Layout:
+    """The layout of an operator that only moves the elements of one tensor about."""
+    return Layout({x: labels}, [output], linear=[[x]], commutes=ANY, accepts_empty=True, **more)

@@ -1,0 +1,143 @@
+"""The plan for a call: worked out once from its rule, and kept for calls that look the same."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor
+from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
+from torch.utils._python_dispatch import _disable_current_modes
+
+from ..dtensor._internals import dispatcher
+from ._adapter import is_sharded, is_tracing
+from ._call import Call, Operand, leaves, map_leaves, signature
+from ._layout import Layout, Rule
+from ._moves import placed
+from ._planner import REPLICATE, choices_for
+
+_UNKNOWN: Any = object()
+
+
+class Plan:
+    def __init__(self, rule: Rule, call: Call) -> None:
+        layouts = rule(call)
+        self.call = call
+        self.is_batch = not isinstance(layouts, Layout)
+        self.parts = [(choices, choices.cheapest()) for choices in map(_on_one_mesh, choices_for(call, layouts))]
+        self.choices, self.options = self.parts[0]
+        self.layout = self.choices.layout
+
+        targets = {
+            x: [choices.input(o, x) for o in options] for choices, options in self.parts for x in choices.operands
+        }
+        unread = {x for choices, _ in self.parts for x in choices.layout.unread}
+        written = {x for choices, _ in self.parts for x in choices.written}
+        self.targets = [placed(x.spec, targets.get(x, x.placements)[: len(x.placements)]) for x in call.operands]
+        self.sources = [
+            _as_read(x, target) if x in unread else x.spec for x, target in zip(call.operands, self.targets)
+        ]
+        self.moved = [i for i, source in enumerate(self.sources) if source != self.targets[i]]
+        self.stored = [i for i, x in enumerate(call.operands) if x in written and x.spec != self.targets[i]]
+        self.unshards = any(
+            is_sharded(before) and before != after
+            for x, target in zip(call.operands, self.targets)
+            for before, after in zip(x.placements, target.placements)
+        )
+        self.is_thin = any(choices.smallest_piece(options) <= 1 for choices, options in self.parts)
+        self.labels = {option.label for option in self.options} - {None}
+        self._on_meta = _UNKNOWN
+
+    def extent(self, label: Hashable, local_tensors: Sequence[Any]) -> int:
+        """How much of a split label this rank has."""
+        x, dim = next(iter(self.choices.dims[label].items()))
+        return local_tensors[self.call.operands.index(x)].shape[dim]
+
+    def local_shape(self, shape: Sequence[int], labels: Sequence[Any], local_tensors: Sequence[Any]) -> list[int]:
+        local = list(shape)
+        for dim, label in enumerate(labels):
+            if label in self.labels and label in self.layout.even:
+                local[dim] //= math.prod(self.choices.ranks(self.options, label))
+            elif label in self.labels:
+                local[dim] = self.extent(label, local_tensors)
+        return local
+
+    def output(self, index: int, local_shape: Sequence[int]) -> tuple[Any, list[Any], list[int]]:
+        """The spec of a related input, and the placements and the global shape of an output."""
+        choices, options = self.parts[index if self.is_batch else 0]
+        shape = list(local_shape)
+        for dim, label in enumerate(choices.output_labels(index)):
+            ranks = choices.ranks(options, label) if label is not None else []
+            if ranks:
+                shape[dim] = shape[dim] * math.prod(ranks) if label in choices.layout.even else choices.sizes[label]
+        like = next((x for x in choices.operands if any(map(is_sharded, x.placements))), choices.operands[0])
+        return like.spec, [choices.output(option, index) for option in options], shape
+
+    def on_meta(self, arguments: dict[str, Any]) -> Any:
+        """The results of the whole call without their data, or None if the operator cannot tell them."""
+
+        def hollow(_: str, value: Any) -> Any:
+            if not isinstance(value, torch.Tensor):
+                return torch.device("meta") if isinstance(value, torch.device) else value
+            return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
+
+        if self._on_meta is _UNKNOWN:
+            try:
+                with _disable_current_modes():
+                    self._on_meta = self.call.op(**map_leaves(hollow, arguments))
+            except Exception:  # no meta kernel, or an invalid call, which the real kernel will report
+                self._on_meta = None
+        return self._on_meta
+
+
+def _on_one_mesh(choices: Any) -> Any:
+    for x in choices.operands:
+        is_number = x.ndim == 0 and all(p.is_replicate() for p in x.placements)
+        if x.spec.mesh != choices.mesh and not is_number:
+            raise RuntimeError(f"DTensor does not support cross-mesh operations: got {choices.mesh} and {x.spec.mesh}.")
+        if x.spec.mesh != choices.mesh:
+            x.spec = DTensorSpec(choices.mesh, (REPLICATE,) * choices.mesh.ndim, x.spec.tensor_meta)
+            x.placements = x.spec.placements
+    return choices
+
+
+def _as_read(x: Operand, target: Any) -> Any:
+    """The spec of a tensor whose values do not matter: it need not be reduced."""
+    pairs = zip(x.placements, target.placements)
+    return placed(x.spec, [REPLICATE if before.is_partial() and before != after else before for before, after in pairs])
+
+
+def plan_for(rule: Rule, op: Any, arguments: dict[str, Any]) -> Plan:
+    """The rule sees nothing but the cache key, so no argument can change a plan without changing the key."""
+    numbers = signature(op).numbers
+
+    def describe(name: str, value: Any) -> Any:
+        if isinstance(value, DTensor):
+            return value._spec
+        if isinstance(value, torch.Tensor):
+            return _replicated(op, value, next(x for x in leaves(arguments) if isinstance(x, DTensor)).device_mesh)
+        if name in numbers and value is not None:
+            return not isinstance(value, (int, float, complex)) or value != 0
+        return None if isinstance(value, torch.Generator) else value
+
+    described = map_leaves(describe, arguments)
+    if is_tracing():  # symbolic sizes cannot be hashed
+        return Plan(rule, Call(op, described))
+    return _cached_plan(rule, op, tuple(described.items()))
+
+
+@functools.lru_cache(4096)
+def _cached_plan(rule: Rule, op: Any, arguments: tuple[tuple[str, Any], ...]) -> Plan:
+    return Plan(rule, Call(op, dict(arguments)))
+
+
+forget_plans = _cached_plan.cache_clear
+
+
+def _replicated(op: Any, tensor: Any, mesh: Any) -> Any:
+    if tensor.numel() > 1 and not dispatcher()._allow_implicit_replication:
+        raise RuntimeError(f"{op}: got mixed torch.Tensor and DTensor. Convert every torch.Tensor to a DTensor first.")
+    return DTensorSpec(mesh, (REPLICATE,) * mesh.ndim, TensorMeta(tensor.shape, tensor.stride(), tensor.dtype))

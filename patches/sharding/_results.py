@@ -1,0 +1,94 @@
+"""Makes DTensors of a kernel's local results.
+
+The global shape follows from the local one and the plan, so an operator needs no meta kernel, and the size of its
+result may depend on the data.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor
+from torch.utils._mode_utils import no_dispatch
+
+from ._adapter import make_spec
+from ._call import signature
+from ._plan import Plan
+
+
+def as_list(results: Any) -> Sequence[Any]:
+    return results if isinstance(results, (list, tuple)) else [results]
+
+
+def _each_tensor(function: Callable[[int, Any], Any], results: Any) -> Any:
+    made = [function(i, x) if isinstance(x, torch.Tensor) else x for i, x in enumerate(as_list(results))]
+    return type(results)(made) if isinstance(results, (list, tuple)) else made[0]
+
+
+def wrap(plan: Plan, arguments: dict[str, Any], results: Any) -> Any:
+    """torch decides between a view and a copy by the global strides, so they must match the local ones on all ranks."""
+    is_view = signature(plan.call.op).is_view and not plan.moved
+    # The strides of a piece with an extent of 0 or 1 do not tell the order of its dimensions.
+    wholes = plan.on_meta(arguments) if is_view or plan.is_thin else None
+
+    def wrap_one(index: int, local: Any) -> Any:
+        like, placements, shape = plan.output(index, local.shape)
+        if local.is_conj() and not is_view:  # the flag would be overlooked on the inner tensor
+            local = torch.empty_like(local).copy_(local)
+        whole = None if wholes is None else as_list(wholes)[index]
+        if is_view and whole is not None:
+            stride = whole.stride()
+        else:
+            model = whole if whole is not None and whole.ndim == local.ndim else None if plan.is_thin else local
+            order = list(range(local.ndim))
+            if model is not None and not model.is_contiguous():
+                order.sort(key=lambda dim: -model.stride(dim))
+            stride = _dense_strides(shape, order)
+            local = local if is_view else _dense(local, order)
+        return DTensor(local, make_spec(like, placements, shape, stride, local.dtype), requires_grad=False)
+
+    return _each_tensor(wrap_one, results)
+
+
+def _dense_strides(shape: Sequence[int], order: Sequence[int]) -> list[int]:
+    stride, step = [0] * len(shape), 1
+    for dim in reversed(order):
+        stride[dim], step = step, step * torch.sym_max(shape[dim], 1)
+    return stride
+
+
+def _dense(local: Any, order: list[int]) -> Any:
+    if order == sorted(order):
+        return local.contiguous()
+    return local.permute(order).contiguous().permute([order.index(dim) for dim in range(len(order))])
+
+
+def wrap_for_bystander(plan: Plan, arguments: dict[str, Any], device: Any) -> Any:
+    """The results on a rank outside the mesh: the right shapes, and no data."""
+    wholes = plan.on_meta(arguments)
+    if wholes is None and any("Tensor" in str(result.type) for result in plan.call.op._schema.returns):
+        raise RuntimeError(f"{plan.call.op}: a rank outside the mesh cannot tell the shape of the result.")
+
+    def wrap_one(index: int, whole: Any) -> Any:
+        like, placements, _ = plan.output(index, whole.shape)
+        local = torch.zeros((0,) if whole.ndim else (), dtype=whole.dtype, device=device)
+        return DTensor(
+            local, make_spec(like, placements, whole.shape, whole.stride(), whole.dtype), requires_grad=False
+        )
+
+    return _each_tensor(wrap_one, wholes)
+
+
+def reshape_in_place(plan: Plan, arguments: dict[str, Any]) -> Any:
+    """Run `t_`, `unsqueeze_` and their like, which change how a tensor is seen and leave its data alone."""
+    op, target = plan.call.op, arguments["self"]
+    packet = getattr(torch.ops.aten, plan.call.name.rstrip("_"))
+    view = packet(*arguments.values())
+    if plan.moved:
+        raise RuntimeError(f"{op} cannot keep the placements {target.placements}. Use the operator without `_`.")
+    target._local_tensor, target._spec = view._local_tensor, view._spec
+    with no_dispatch():
+        torch.ops.aten.as_strided_.default(target, view.shape, view.stride())
+    return target

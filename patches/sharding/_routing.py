@@ -1,0 +1,89 @@
+"""Decides who runs a call: torch, unless it has no plan for it or a wrong one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from . import _adapter, _audit, _executor, _faults, _rules
+from ._call import Call, bind, map_leaves, signature
+from ._faults import Fault
+from ._state import STATE
+
+RELEASE = tuple(int(number) for number in torch.__version__.split(".")[:2])
+
+
+def rule_for(op: Any) -> _rules.Found | None:
+    """Our rule for the operator, unless someone other than torch has registered one."""
+    found = _rules.find(op)
+    return None if found is None or _adapter.has_foreign_rule(op) else found
+
+
+def suspicions(op: Any, found: _rules.Found) -> set[Fault]:
+    """The faults that are looked for in torch's plans for the operator."""
+    if found.family == "replicating":
+        return set()
+    if not _adapter.has_rule(op):  # a derived rule runs the operator on shards that only suit its decomposition
+        return set(STATE.corrections)
+    return {fault for fault in STATE.corrections if _faults.is_affected(fault, found.family, found.name, RELEASE)}
+
+
+def review(schema: Any, plan_natively: Callable[[], Any]) -> Any:
+    """Return torch's plan, or None to take the call over."""
+    op = schema.op
+    found = rule_for(op)
+    if found is None:
+        return plan_natively()
+    backported = found.family in STATE.families
+    if backported and not _adapter.has_rule(op) and not _adapter.can_derive_rule(op):
+        return None
+    can_remember = not _adapter.is_tracing()
+    if can_remember and schema in STATE.taken_over:
+        return None
+
+    try:
+        sharding = plan_natively()
+    except Exception:
+        if not backported:
+            raise
+    else:
+        if not _is_refuted(schema, sharding, found):
+            return sharding
+    if can_remember:
+        STATE.taken_over.add(schema)
+    return None
+
+
+def _is_refuted(schema: Any, sharding: Any, found: _rules.Found) -> bool:
+    suspected = suspicions(schema.op, found)
+    if not suspected:
+        return False
+    # torch reuses the plan whatever the numbers in the call, so it must not rely on one being zero.
+    numbers = signature(schema.op).numbers
+    arguments = bind(schema.op, schema.args_schema, schema.kwargs_schema)
+    call = Call(schema.op, map_leaves(lambda name, x: 1 if name in numbers and _is_number(x) else x, arguments))
+    return not suspected.isdisjoint(_audit.faults(call, found.rule(call), _adapter.read_plan(sharding)))
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, (int, float, complex, torch.SymInt, torch.SymFloat))
+
+
+def rescues(op: Any, error: Exception) -> bool:
+    """Whether the Python dispatcher failed before it came to planning, on a call that we can run."""
+    if _adapter.has_handler(op):
+        return False
+    found = rule_for(op)
+    if found is None:  # in inference mode, composite operators arrive whole
+        return op.namespace == "aten" and _adapter.is_composite(op) and not _adapter.has_rule(op)
+    across_meshes = found.family == "optimizers" and "cross-mesh" in str(error)
+    return found.family in STATE.families and (across_meshes or not _adapter.has_rule(op))
+
+
+def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    found = _rules.find(op)
+    if found is None:
+        return op.decompose(*args, **kwargs)
+    return _executor.run(found.rule, op, args, kwargs, replicates=found.family == "replicating")

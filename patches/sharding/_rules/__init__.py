@@ -1,0 +1,46 @@
+"""The families of rules. Loaded when the first call is planned, not when DTensor is imported."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import torch
+
+from .._adapter import is_composite
+from .._layout import Rule
+from . import dimensions, indexing, linalg, losses, nn, optimizers, pointwise, reductions, replicating, shapes
+
+_FAMILIES = {
+    "pointwise": pointwise.RULES,
+    "reductions": reductions.RULES,
+    "dimensions": dimensions.RULES,
+    "shapes": shapes.RULES,
+    "indexing": indexing.RULES,
+    "linalg": linalg.RULES,
+    "nn": {**nn.RULES, **losses.RULES},
+    "optimizers": optimizers.RULES,
+    "replicating": replicating.RULES,
+}
+
+
+class Found(NamedTuple):
+    family: str
+    name: str
+    """The name that the rule goes by, which the operator's variants share."""
+    rule: Rule
+
+
+@functools.cache
+def find(op: Any) -> Found | None:
+    if getattr(op, "namespace", None) != "aten" or is_composite(op):
+        return None
+    name = op._schema.name.partition("::")[2]
+    plain = name if name.endswith("__") else name.removesuffix("_")
+    for candidate in (plain, plain.removesuffix("_copy")):
+        for family, rules in _FAMILIES.items():
+            if candidate in rules:
+                return Found(family, candidate, rules[candidate])
+    if torch.Tag.pointwise in op.tags and torch.Tag.nondeterministic_seeded not in op.tags:
+        return Found("pointwise", plain, pointwise.pointwise)
+    return None

@@ -1,0 +1,159 @@
+"""Operators that reduce dimensions, and whose results on the shards can be combined."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch.distributed.tensor import Replicate
+
+from .._adapter import reduction_of
+from .._call import Call, Operand
+from .._layout import Layout, Rules, free
+
+RULES = Rules()
+aten = torch.ops.aten
+
+_COMBINE = {
+    **dict.fromkeys(("sum", "nansum", "count_nonzero", "linalg__powsum"), "sum"),
+    **dict.fromkeys(("amax", "max", "any", "_is_any_true"), "max"),
+    **dict.fromkeys(("amin", "min", "all", "_is_all_true"), "min"),
+    "prod": "product",
+}
+
+
+def reducing(x: Operand, dims: list[int], keepdim: bool, reduce: str | None = None, **more: Any) -> Layout:
+    """Without `reduce`, the reduced dimensions stay whole."""
+    kept = free(x, *dims)
+    output = kept if keepdim else [label for label in kept if label is not None]
+    return Layout({x: free(x) if reduce else kept}, [output], reduce=reduce, **more)
+
+
+def _layout(call: Call, reduce: str | None = None, **more: Any) -> Layout:
+    x, dim = call.first, call.get("dim")
+    no_dims = dim == () and call.name in ("any", "all")  # for these two, the empty list means what it says
+    return reducing(x, [] if no_dims else x.dims(dim), call.get("keepdim", False), reduce, **more)
+
+
+def settled(x: Any) -> Any:
+    """The DTensor with its pending reductions done."""
+    return x.redistribute(placements=[Replicate() if p.is_partial() else p for p in x.placements])
+
+
+def _widened(x: Any) -> Any:
+    """Sums that a kernel would keep in single precision must not overflow in half."""
+    return aten._to_copy(x, dtype=torch.float32) if x.dtype in (torch.float16, torch.bfloat16) else x
+
+
+def _as(x: Any, dtype: Any) -> Any:
+    return x if x.dtype == dtype else aten._to_copy(settled(x), dtype=dtype)
+
+
+def _dims(arguments: dict[str, Any]) -> list[int]:
+    dim = arguments.get("dim")
+    return [dim] if isinstance(dim, int) else list(dim or range(arguments["self"].ndim))
+
+
+@RULES(" ".join(_COMBINE))
+def combinable(call: Call) -> Layout:
+    if len(call.op._schema.returns) == 2:  # max and min with their indices
+        return _layout(call)
+    layout = _layout(call, _COMBINE[call.name])
+    if call.name == "sum":
+        layout.linear, layout.accepts_empty = [[call.first]], True
+    elif call.name in ("amax", "max", "amin", "min", "prod"):
+        layout.linear, layout.commutes = [[call.first]], [_COMBINE[call.name]]
+    return layout
+
+
+@RULES("argmax argmin median nanmedian mode kthvalue")
+def ordered(call: Call) -> Layout:
+    return _layout(call)
+
+
+@RULES("aminmax")
+def aminmax(call: Call) -> Layout:
+    def separately(_: Any, arguments: dict[str, Any]) -> Any:
+        return tuple(op(arguments["self"], _dims(arguments), arguments["keepdim"]) for op in (aten.amin, aten.amax))
+
+    return _layout(call, otherwise=separately)
+
+
+@RULES("mean")
+def mean(call: Call) -> Layout:
+    """A mean of means is only right if all shards are equally large."""
+    x = call.first
+    even: Any = {dim: x.shape[dim] for dim in x.dims(call.get("dim")) if x.ndim}
+    return _layout(call, "avg", even=even, linear=[[x]], otherwise=mean_by_sum, accepts_empty=True)
+
+
+def mean_by_sum(_: Any, arguments: dict[str, Any]) -> Any:
+    x, dims = arguments["self"], _dims(arguments)
+    dtype = arguments.get("dtype") or x.dtype
+    if not (dtype.is_floating_point or dtype.is_complex):
+        raise RuntimeError(f"mean(): the input or `dtype` must be floating point or complex, not {dtype}.")
+    total = aten.sum(x, dims, arguments.get("keepdim", False), dtype=torch.promote_types(dtype, torch.float32))
+    total = total if total.ndim else settled(total)  # `.item()` would show one rank's share
+    return _as(aten.div(total, math.prod(x.shape[dim] for dim in dims)), dtype)
+
+
+@RULES("var std var_mean std_mean")
+def variance(call: Call) -> Layout:
+    def from_sums(_: Any, arguments: dict[str, Any]) -> Any:
+        x, dims, keepdim = settled(arguments["self"]), _dims(arguments), arguments["keepdim"]
+        count, wide = math.prod(x.shape[dim] for dim in dims), _widened(x)
+        centre = aten.div(settled(aten.sum(wide, dims, True)), count)
+        distance = aten.abs(aten.sub(wide, centre))
+        correction = 1 if arguments["correction"] is None else arguments["correction"]
+        spread = aten.div(settled(aten.sum(aten.mul(distance, distance), dims, keepdim)), max(count - correction, 0))
+        spread = _as(aten.sqrt(spread) if call.name.startswith("std") else spread, x.dtype.to_real())
+        return (spread, _as(aten.sum(centre, dims, keepdim), x.dtype)) if call.name.endswith("mean") else spread
+
+    return _layout(call, otherwise=from_sums)
+
+
+@RULES("logsumexp")
+def logsumexp(call: Call) -> Layout:
+    def from_sums(_: Any, arguments: dict[str, Any]) -> Any:
+        x, dims, keepdim = settled(arguments["self"]), _dims(arguments), arguments["keepdim"]
+        peak = aten.nan_to_num(settled(aten.amax(_widened(x), dims, True)), 0, 0, 0)
+        total = settled(aten.sum(aten.exp(aten.sub(x, peak)), dims, True))
+        return _as(aten.sum(aten.add(aten.log(total), peak), dims, keepdim), x.dtype)
+
+    return _layout(call, otherwise=from_sums if call.first.dtype.is_floating_point else None)
+
+
+def norm_layout(x: Operand, dims: list[int], keepdim: bool, order: float) -> Layout:
+    layout = reducing(x, dims, keepdim, {0: "sum", 1: "sum", math.inf: "max", -math.inf: "min"}.get(order))
+    if order and all(p.norm_type == order for p in x.placements if p.is_partial() and reduction_of(p) == "norm"):
+        layout.linear, layout.commutes = [[x]], ["norm"]  # a norm of norms
+    return layout
+
+
+@RULES("linalg_vector_norm norm")
+def norm(call: Call) -> Layout:
+    x, order = call.first, call.get("ord", call.get("p"))
+    order = 2 if order is None else order
+
+    def from_sums(_: Any, arguments: dict[str, Any]) -> Any:
+        x = settled(arguments["self"])
+        dtype = (arguments.get("dtype") or x.dtype).to_real()
+        size = aten.abs(_widened(_as(x, arguments.get("dtype") or x.dtype)))
+        total = aten.sum(aten.pow(size, order), _dims(arguments), arguments.get("keepdim", False))
+        return _as(aten.pow(settled(total), 1 / order), dtype)
+
+    layout = norm_layout(x, x.dims(call.get("dim")), call.get("keepdim", False), order)
+    layout.otherwise = None if layout.reduce else from_sums
+    return layout
+
+
+@RULES("dist")
+def distance(call: Call) -> Layout:
+    return Layout(instead=lambda _, a: aten.linalg_vector_norm(aten.sub(a["self"], a["other"]), a["p"]))
+
+
+@RULES("histc")
+def histogram(call: Call) -> Layout:
+    """With equal bounds, the range comes from the data."""
+    return Layout({call.first: free(call.first)}, reduce="sum") if call["min"] != call["max"] else Layout()

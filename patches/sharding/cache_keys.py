@@ -1,0 +1,75 @@
+"""torch caches a plan under the arguments that the operator's rule declares, and some rules declare too few."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from compatpatch import Edits, Patch
+
+from ..checks import on_ranks
+from ..dtensor import DTENSOR, PUBLIC_PACKAGE
+
+_ARGUMENTS = {
+    # They change the shape of the result, or which placements are right.
+    "topk.default": "k",
+    "gather.default": "dim",
+    "histc.default": "bins",
+    "multinomial.default": "num_samples",
+    "constant_pad_nd.default": "pad",
+    "slice_backward.default": "input_sizes",
+    "embedding_dense_backward.default": "num_weights",
+    "convolution.default": "stride",
+    "linalg_cross.default": "dim",
+    "linalg_lu.default": "pivot",
+    "linalg_pinv.atol_rtol_tensor": "atol rtol",
+    **dict.fromkeys(("div.Tensor_mode", "div_.Tensor_mode", "div.Scalar_mode", "div_.Scalar_mode"), "rounding_mode"),
+    # They change its type, and with that whether a Partial input may stay so.
+    **dict.fromkeys(("sum.default", "sum.dim_IntList", "mean.default", "mean.dim", "view.dtype"), "dtype"),
+    **dict.fromkeys(("cumsum.default", "prod.default", "prod.dim_int", "linalg_vector_norm.default"), "dtype"),
+}
+
+
+def apply(edits: Edits) -> None:
+    import torch
+    from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
+
+    from ..dtensor._internals import forget_plans, propagator
+
+    usual = propagator().op_to_schema_info
+    single_dimension = getattr(propagator(), "op_to_schema_info_for_single_dim_strategy", {})
+    for name, needed in _ARGUMENTS.items():
+        packet, overload = name.split(".")
+        op = getattr(getattr(torch.ops.aten, packet), overload)
+        table = single_dimension if op in single_dimension and op not in usual else usual
+        info = table.get(op) or RuntimeSchemaInfo()
+        for position, argument in enumerate(op._schema.arguments):
+            if argument.name in needed.split() and not argument.kwarg_only:
+                info = dataclasses.replace(info, static_argnum=min(info.static_argnum, position))
+            elif argument.name in needed.split() and argument.name not in (info.static_kwargkey or ()):
+                info = dataclasses.replace(info, static_kwargkey=[*(info.static_kwargkey or ()), argument.name])
+        if info != table.get(op):
+            edits.set_item(table, op, info)
+    forget_plans(edits)
+
+
+@on_ranks(2)
+def check(mesh: Any) -> None:
+    import torch
+    from torch.distributed.tensor import Shard, distribute_tensor
+
+    rows = distribute_tensor(torch.randn(4, 5), mesh, [Shard(0)])
+    for k in (2, 3):
+        assert rows.topk(k).values.shape == (4, k)
+
+
+PATCH = Patch(
+    id="sharding.cache-keys",
+    summary="A cached plan is not reused for a call whose arguments need another.",
+    symptom="A wrong shape or wrong numbers without an error: after `x.topk(2)`, `x.topk(3)` claims two columns.",
+    at_risk="topk, gather, pad and a few more, when called again on like tensors with another k, dim, size or dtype.",
+    target=DTENSOR,
+    requires=[PUBLIC_PACKAGE],
+    apply=apply,
+    check=check,
+)

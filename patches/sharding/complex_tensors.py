@@ -1,0 +1,69 @@
+"""Before 2.9, DTensor's collectives reject complex tensors, and its operators overlook a lazy conjugation."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from compatpatch import Edits, Patch
+
+from ..checks import on_ranks
+from ..dtensor import DTENSOR, PUBLIC_PACKAGE
+
+
+def apply(edits: Edits) -> None:
+    import torch
+    from torch.distributed.tensor import _redistribute
+
+    from ..dtensor._internals import set_handler
+
+    edits.wrap(_redistribute, "redistribute_local_tensor", _as_pairs)
+    set_handler(edits, torch.ops.aten._conj.default, _conjugate_now)
+
+
+def _as_pairs(redistribute: Any) -> Any:
+    import torch
+
+    def real(spec: Any) -> Any:
+        shape, stride, dtype = spec.tensor_meta
+        meta = type(spec.tensor_meta)(torch.Size([*shape, 2]), (*(2 * step for step in stride), 1), dtype.to_real())
+        return type(spec)(spec.mesh, spec.placements, meta)
+
+    def wrapper(local_tensor: Any, current_spec: Any, target_spec: Any, **options: Any) -> Any:
+        multiplies = local_tensor.is_complex() and any(
+            getattr(placement, "reduce_op", None) == "product" for placement in current_spec.placements
+        )
+        if multiplies or not local_tensor.is_complex() or current_spec.placements == target_spec.placements:
+            return redistribute(local_tensor, current_spec, target_spec, **options)
+        pairs = torch.view_as_real(local_tensor.resolve_conj())
+        pairs = redistribute(pairs, real(current_spec), real(target_spec), **{**options, "async_op": False})
+        return torch.view_as_complex(pairs.contiguous())
+
+    return wrapper
+
+
+def _conjugate_now(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    (x,) = args
+    return type(x)(x._local_tensor.conj_physical(), x._spec, requires_grad=False)
+
+
+@on_ranks(2)
+def check(mesh: Any) -> None:
+    import torch
+    from torch.distributed.tensor import Shard
+
+    from ._examples import agree
+
+    agree(lambda x: x.conj() * x, mesh, (torch.randn(4, dtype=torch.complex64), Shard(0)))
+
+
+PATCH = Patch(
+    id="sharding.complex",
+    summary="Complex DTensors can be redistributed, and `conj` takes effect.",
+    symptom="RuntimeError: Invalid scalar type",
+    at_risk="all that follows `conj`, `mH` or an inverse Hermitian FFT on a complex DTensor, and complex gradients.",
+    target=DTENSOR,
+    gate={"torch": "<2.9"},
+    requires=[PUBLIC_PACKAGE],
+    apply=apply,
+    check=check,
+)

@@ -1,0 +1,124 @@
+"""One patch for each way in which torch's plans are wrong. `_faults` lists the operators and the releases.
+
+A plan that the operator's rule bears out stays torch's, so a call that was right runs as before.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from compatpatch import Edits, Patch
+
+from ..checks import on_ranks
+from ..dtensor import DTENSOR
+from . import PLANNER
+from ._faults import Fault
+
+
+def _switch_on(fault: Fault, edits: Edits) -> None:
+    from ._state import STATE, switch_on
+
+    switch_on(edits, STATE.corrections, fault)
+
+
+def _correction(fault: Fault, summary: str, symptom: str, at_risk: str, check: Callable[[Any], None]) -> Patch:
+    return Patch(
+        id=fault.value,
+        summary=summary,
+        symptom=symptom,
+        at_risk=at_risk,
+        target=DTENSOR,
+        requires=[PLANNER],
+        apply=functools.partial(_switch_on, fault),
+        check=on_ranks(2)(check),
+    )
+
+
+def _check_partial(mesh: Any) -> None:
+    import torch
+    from torch.distributed.tensor import Partial, Replicate
+
+    from ._examples import agree
+
+    agree(torch.add, mesh, (torch.tensor([1, 3]), Partial()), (torch.tensor([1, 5]), Replicate()))
+    agree(lambda x: x.sum(dtype=torch.int64), mesh, (torch.tensor([0.75, 1.5]), Partial()))
+
+
+def _check_uneven(mesh: Any) -> None:
+    import torch
+    from torch.distributed.tensor import Shard
+
+    from ._examples import agree
+
+    x, y = (torch.randn(3, 2), Shard(0)), (torch.randn(3, 2), Shard(0))
+    agree(torch.mean, mesh, x)
+    agree(torch.nn.functional.mse_loss, mesh, x, y)
+
+
+def _check_empty(mesh: Any) -> None:
+    import torch
+    from torch.distributed.tensor import Shard
+
+    from ._examples import agree
+
+    agree(lambda x: x.amax(0), mesh, (torch.randn(1, 3), Shard(0)))
+
+
+def _check_shards(mesh: Any) -> None:
+    import torch
+    from torch.distributed.tensor import Shard
+
+    from ._examples import agree
+
+    scores, targets = torch.randn(4, 3), torch.tensor([0, -100, 1, 2])
+    agree(torch.nn.functional.nll_loss, mesh, (scores, Shard(0)), (targets, Shard(0)))
+
+
+def _check_writes(mesh: Any) -> None:
+    import torch
+    from torch.distributed.tensor import Partial
+
+    from ._examples import agree
+
+    agree(lambda x: x.clamp_(min=0), mesh, (torch.randn(8), Partial()))
+
+
+PATCHES = [
+    _correction(
+        Fault.PARTIAL,
+        "A Partial input is reduced before an operator that is not linear in it.",
+        "Wrong numbers without an error: `x.sum() + 1` adds 1 on every rank.",
+        "added constants, casts, maxima, products and norms of Partial tensors, the gradient norm among them.",
+        _check_partial,
+    ),
+    _correction(
+        Fault.UNEVEN,
+        "Means and reshapes are right when the shards differ in size.",
+        "Wrong numbers without an error from `mean`, `mse_loss` or `reshape` if the ranks do not divide a dimension.",
+        "means, losses and reshapes over a dimension that the ranks do not divide.",
+        _check_uneven,
+    ),
+    _correction(
+        Fault.EMPTY,
+        "A rank whose shard is empty takes part in an operator like the others.",
+        "IndexError: amax(): Expected reduction dim 0 to have non-zero size. The other ranks hang.",
+        "reductions over a dimension with fewer elements than there are ranks.",
+        _check_empty,
+    ),
+    _correction(
+        Fault.SHARD,
+        "Operators that torch runs on unsuitable shards, or whose results it misplaces, are right.",
+        "Wrong numbers without an error from `cross_entropy` with ignored targets, `max(dim)`, `all` or `stack`.",
+        "`cross_entropy` and `nll_loss` with weights or ignored targets, `max(dim)`, `all`, `squeeze`, `stack`.",
+        _check_shards,
+    ),
+    _correction(
+        Fault.WRITE,
+        "In-place operators and running statistics update their target, whatever its placements.",
+        "An in-place operator leaves its target unchanged, or raises that it would need a placement change.",
+        "in-place operators whose target must be redistributed, and batch norm's running statistics.",
+        _check_writes,
+    ),
+]

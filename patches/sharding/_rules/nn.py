@@ -153,7 +153,11 @@ def batch_norm(call: Call) -> Layout:
 def batch_norm_gradient(call: Call) -> Layout:
     gradient, x, *others = call.operands
     labels = [None, 1] if call.get("train", call.get("update")) else free(x)
-    inputs = {gradient: labels, x: labels, **{y: [1] for y in others if y.numel and y.name != "reserve"}}
+    inputs: dict[Operand, Labels] = {
+        gradient: labels,
+        x: labels,
+        **{y: [1] for y in others if y.numel and y.name != "reserve"},
+    }
     return Layout(inputs, [labels, [1]], reduce="sum", linear=[[gradient]])
 
 

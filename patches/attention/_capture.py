@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.variables import ConstantVariable
+from torch._dynamo.variables.base import VariableTrackerMeta
 from torch._dynamo.variables.ctx_manager import ContextWrappingVariable
 from torch._dynamo.variables.torch import TorchCtxManagerClassVariable, supported_ctx_manager_classes
 
@@ -77,3 +78,7 @@ class _Replayed(ContextWrappingVariable):
 
     def fn_name(self) -> str:
         return self.name
+
+
+# dynamo lists each subclass as it is defined. Nothing needs ours there, and importing this module must change nothing.
+VariableTrackerMeta.all_subclasses.remove(_Replayed)

@@ -13,7 +13,7 @@ _NAME = "scaled_dot_product_attention"
 def probe() -> bool:
     import torch
 
-    return all(argument.name != "enable_gqa" for argument in getattr(torch.ops.aten, _NAME).default._schema.arguments)
+    return all(argument.name != "enable_gqa" for argument in torch._C._get_schema(f"aten::{_NAME}", "").arguments)
 
 
 def apply(edits: Edits) -> None:
@@ -30,10 +30,11 @@ def apply(edits: Edits) -> None:
 
         return wrapper
 
+    scriptable = _get_builtin_table()  # filled on first use, which must see the original
     edits.on_revert(_forget_traceable_functions)
     # This reaches `torch._C._nn` too, where torch looks up the function that it hands to `__torch_function__`.
     edits.wrap(torch.nn.functional, _NAME, accept_enable_gqa)
-    edits.set_item(_get_builtin_table(), id(getattr(torch.nn.functional, _NAME)), f"aten::{_NAME}")  # for TorchScript
+    edits.set_item(scriptable, id(getattr(torch.nn.functional, _NAME)), f"aten::{_NAME}")
     _forget_traceable_functions()
 
 

@@ -19,7 +19,10 @@ def manual_seed(seed: int, device: Any = None) -> None:
 
 
 def launch(
-    fn: Callable[..., object], args: tuple[Any, ...] = (), start_method: str = "spawn", debug_single_process: bool = False
+    fn: Callable[..., object],
+    args: tuple[Any, ...] = (),
+    start_method: str = "spawn",
+    debug_single_process: bool = False,
 ) -> None:
     """Call ``fn(index, *args)`` on every device; or once, if torchrun has started a process for each."""
     from torch_xla.distributed.xla_multiprocessing import spawn

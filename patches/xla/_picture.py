@@ -40,7 +40,12 @@ def visualize_sharding(
     console = Console(width=max(max_width, columns * (longest_word + 1) + 1))
     plain = not use_color or console.color_system is None
     table = Table(
-        show_header=False, show_lines=plain, padding=0, highlight=plain, pad_edge=False, box=box.SQUARE if plain else None
+        show_header=False,
+        show_lines=plain,
+        padding=0,
+        highlight=plain,
+        pad_edge=False,
+        box=box.SQUARE if plain else None,
     )
     for _ in range(columns):
         table.add_column(overflow="fold")

@@ -39,7 +39,6 @@ PATCHES = [
             Parameter(f"{_KERNELS}:gmm", "transpose_rhs", False, since="2.8"),
             Parameter(f"{_KERNELS}:tgmm", "group_offset", since="2.8"),
             Parameter(f"{_KERNELS}:tgmm", "num_actual_groups", since="2.8"),
-            Parameter(f"{_KERNELS}:trace_pallas", "use_cache", False, since="2.5", inert=True),
             Parameter(f"{_KERNELS}:flash_attention", "ab", since="2.5"),
             Parameter(f"{_KERNELS}:paged_attention", "attn_logits_soft_cap", since="2.5"),
             Parameter(f"{_KERNELS}:multi_queries_paged_attention", "attn_logits_soft_cap", since="2.7"),

@@ -131,7 +131,6 @@ PATCHES = [
             Module(f"{_EXPERIMENTAL}.xla_sharding", f"{_SPMD}.xla_sharding"),
             Module(f"{_EXPERIMENTAL}.xla_sharded_tensor", f"{_SPMD}.xla_sharded_tensor"),
             Module(f"{_EXPERIMENTAL}.tpu", "torch_xla._internal.tpu"),
-            Module(f"{_EXPERIMENTAL}.gpu", "torch_xla._internal.gpu", both_ways=False),
             Module(f"{_EXPERIMENTAL}.pjrt", f"{__package__}._pjrt", both_ways=False),
         ],
     ),

@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch.distributed.tensor import DTensor
-from torch.distributed.tensor._redistribute import redistribute_local_tensor
 
-from ._handler import bind, common_mesh, local_part, same_layout
+from ._tensors import bind, common_mesh, local_of, move, same_layout, spec_of
 
 
 def _update(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -22,13 +21,13 @@ def _update(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return tuple(out)
 
     layout = out[0]._spec
-    parts = [local_part(tensor, layout) for tensor in state]
-    grad = local_part(call["grad"], layout)
+    parts = [move(tensor._local_tensor, tensor._spec, layout) for tensor in state]
+    grad = move(local_of(call["grad"]), spec_of(call["grad"], mesh), layout)
     if grad.numel():
         op(**{**call, "grad": grad, "max_grad_norm": parts[3] if parts[3:] else None, "out": parts[:3]})
     for tensor, part in zip(state, parts):
         if not same_layout(tensor._spec, layout):
-            tensor._local_tensor.copy_(redistribute_local_tensor(part, layout, tensor._spec))
+            tensor._local_tensor.copy_(move(part, layout, tensor._spec))
     return tuple(out)
 
 

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ._handler import Call, Rule, Share
-from ._plan import SUM, Cut, Result, Split, split
+from ._handler import Rule, Share
+from ._plan import SUM, Cut, Result, Split
+from ._tensors import Call
 
 PER_HEAD: dict[str, int] = {}
 """The arguments that hold a value for each head, and along which dimension. The patch for `sink` adds it."""
@@ -83,10 +84,10 @@ def _splits(op: Any, call: Call) -> list[Split]:
             return SUM if dim is None else Cut(dim, call[name].shape[dim])
 
         if "dy" in call:
-            return split(name, inputs, [gradient(name) for name in gradients_of(op)], units)
+            return Split(name, inputs, [gradient(name) for name in gradients_of(op)], units)
         statistics = Cut(axis, sizes.heads if axis else sizes.batch)
         output = Cut(query_dim, sizes.output[query_dim])
-        return split(name, inputs, [output, statistics, statistics, None, None, None], units)
+        return Split(name, inputs, [output, statistics, statistics, None, None, None], units)
 
     return [
         along("batch", 0, sizes.batch_dim, sizes.batch_dim, sizes.batch),
@@ -95,8 +96,8 @@ def _splits(op: Any, call: Call) -> list[Split]:
     ]
 
 
-def _run(op: Any, local: Call, share: Share) -> Any:
-    sizes = sizes_of(share.call)
+def _run(op: Any, call: Call, local: Call, share: Share) -> Any:
+    sizes = sizes_of(call)
     if sizes and share.plan.mesh_dims("query heads"):
         return _run_on_whole_keys(op, local, sizes, *share.span("query heads", sizes.heads))
     if sizes:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ._handler import Call, Rule
-from ._plan import SUM, Cut, Split, split
+from ._handler import Rule
+from ._plan import SUM, Cut, Split
+from ._tensors import Call
 
 _TOKENS = ("tokens", "permuted_tokens", "grad_permuted_tokens", "grad_unpermuted_tokens")
 _ROUTING = ("indices", "sorted_indices", "probs")
@@ -22,7 +23,7 @@ def _permutation(op: Any, call: Call) -> list[Split]:
         second: Any = SUM  # the gradient of `probs`
     else:
         second = None if "indices" in call else hidden  # the order, or the tokens saved for the backward pass
-    return [split("hidden", {**dict.fromkeys(_TOKENS, 1), **dict.fromkeys(_ROUTING)}, [hidden, second])]
+    return [Split("hidden", {**dict.fromkeys(_TOKENS, 1), **dict.fromkeys(_ROUTING)}, [hidden, second])]
 
 
 def _grouped_matmul(op: Any, call: Call) -> list[Split]:
@@ -39,19 +40,19 @@ def _grouped_matmul(op: Any, call: Call) -> list[Split]:
         if not is_single or groups is None or len(xs) != 1 or len(weights) != 1:
             return []
         return [
-            split("columns", {"x": None, "weight": -1, "group_list": None}, [Cut(2, widths[0])]),
-            split("rows", {"x": 0, "weight": None, "group_list": None}, [Cut(1, xs[0].shape[0])]),
+            Split("columns", {"x": None, "weight": -1, "group_list": None}, [Cut(2, widths[0])]),
+            Split("rows", {"x": 0, "weight": None, "group_list": None}, [Cut(1, xs[0].shape[0])]),
         ]
 
     is_paired = not is_single and groups is None and len(xs) == len(widths)
     last_dims = [x.ndim - 1 for x in xs] if is_paired else [1] * len(widths)
     columns = [Cut(dim, width) for dim, width in zip(last_dims, widths)]
-    splits = [split("columns", {"x": None, "weight": -1, "bias": -1, "group_list": None}, columns)]
+    splits = [Split("columns", {"x": None, "weight": -1, "bias": -1, "group_list": None}, columns)]
     if not call.get("act_type"):  # neither an activation nor a bias can be applied to a summand
-        splits.append(split("inner", {"x": -1, "weight": -2, "group_list": None}, [SUM] * len(widths)))
+        splits.append(Split("inner", {"x": -1, "weight": -2, "group_list": None}, [SUM] * len(widths)))
     for dim in range(min(last_dims) if is_paired else 0):
         rows = [Cut(dim, x.shape[dim]) for x in xs]
-        splits.append(split(f"dim {dim}", {"x": dim, "weight": None, "bias": None}, rows))
+        splits.append(Split(f"dim {dim}", {"x": dim, "weight": None, "bias": None}, rows))
     return splits
 
 

@@ -7,135 +7,107 @@ meta kernels, some of which are wrong or missing.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.distributed.tensor import DTensor, Placement, Replicate
+from torch._prims_common import make_contiguous_strides_for
+from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
-from torch.distributed.tensor._redistribute import redistribute_local_tensor
 
 from ..dtensor._internals import dispatcher
-from ._plan import PLACEHOLDER, Cut, Operand, Plan, Split, choose, result_placement, span
+from ._plan import PLACEHOLDER, Cut, Operand, Split, choose, result_placement, span
+from ._tensors import Call, bind, common_mesh, local_of, map_tensors, move, placed, same_layout, spec_of, tensors
 
-Call = dict[str, Any]
-"""An operator's arguments by name. The dispatcher leaves out those that have their default value."""
+_MOST_SHARES = 1024
+_shares: dict[Hashable, Share] = {}
+forget_shares = _shares.clear
 
 
-class Share(NamedTuple):
-    """This rank's part in a call."""
+class Share:
+    """This rank's part in a call. It is worked out once, and kept for calls that look the same."""
 
-    call: Call
-    mesh: Any
-    plan: Plan
+    def __init__(self, rule: Rule, op: Any, call: Call) -> None:
+        self._op = op
+        self.mesh = common_mesh(op, call, rule.takes_plain_tensors)
+        self.position = self.mesh.get_coordinate()
+        named = [(name, spec_of(tensor, self.mesh)) for name, tensor in tensors(call)]
+        operands = [Operand(name, spec.shape, spec.tensor_meta.dtype.itemsize, spec.placements) for name, spec in named]
+        self.plan = choose(rule.splits(op, call), operands, self.mesh.shape)
+        moves = [(spec, placed(spec, target)) for (_, spec), target in zip(named, self.plan.placements)]
+        self._moves = [None if same_layout(*pair) else pair for pair in moves]
+        self._result_specs: dict[int, tuple[Any, Any]] = {}
 
     def span(self, name: str, size: int) -> tuple[int, int]:
         """Which of `size` things fall to this rank under the split of that name."""
-        along, position = self.plan.mesh_dims(name), self.mesh.get_coordinate()
-        return span(size, [self.mesh.size(dim) for dim in along], [position[dim] for dim in along])
+        along = self.plan.mesh_dims(name)
+        return span(size, [self.mesh.size(dim) for dim in along], [self.position[dim] for dim in along])
+
+    def local_arguments(self, call: Call) -> Call:
+        moves = iter(self._moves)
+        return map_tensors(lambda x: move(local_of(x), *pair) if (pair := next(moves)) else local_of(x), call)
+
+    def wrap(self, index: int, local: Any) -> Any:
+        if not isinstance(local, torch.Tensor):
+            return local
+        shape, spec = self._result_specs.get(index, (None, None))
+        if local.shape != shape:  # it can depend on the data, as the rows of a group do
+            spec = self._result_spec(index, local)
+            if all(type(size) is int for size in local.shape):
+                self._result_specs[index] = local.shape, spec
+        local = torch.empty(0, dtype=local.dtype) if self.position is None else local.contiguous()
+        return DTensor(local, spec, requires_grad=local.requires_grad)
+
+    def _result_spec(self, index: int, local: Any) -> Any:
+        splits = (None,) * self.mesh.ndim if local.shape == PLACEHOLDER else self.plan.splits
+        if any(chosen and index >= len(chosen.results) for chosen in splits):
+            raise NotImplementedError(f"{self._op}: compatpatch does not know how result {index} is sharded.")
+        parts = [chosen and chosen.results[index] for chosen in splits]
+        shape = list(local.shape)
+        for part in parts:
+            if isinstance(part, Cut):
+                shape[part.dim] = part.size
+        meta = TensorMeta(torch.Size(shape), make_contiguous_strides_for(shape), local.dtype)
+        return DTensorSpec(self.mesh, tuple(map(result_placement, parts)), tensor_meta=meta)
 
 
-def run_unchanged(op: Any, local: Call, share: Share) -> Any:
+def _run_unchanged(op: Any, call: Call, local: Call, share: Share) -> Any:
     return op(**local)
 
 
 class Rule(NamedTuple):
     splits: Callable[[Any, Call], Sequence[Split]]
-    run: Callable[[Any, Call, Share], Any] = run_unchanged
-    """Computes this rank's results from its local arguments."""
+    """May read the tensors' shapes and types, and the other arguments' values."""
+    run: Callable[[Any, Call, Call, Share], Any] = _run_unchanged
+    """Computes this rank's results, given the call and its local arguments."""
     takes_plain_tensors: bool = False
     """Whether an ordinary tensor among the DTensors counts as replicated, which torch otherwise refuses."""
 
     def __call__(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         call = bind(op, args, kwargs)
-        mesh = common_mesh(op, call, self.takes_plain_tensors)
-        operands = tuple(
-            Operand(name, tuple(tensor.shape), tensor.dtype.itemsize, placements_of(tensor, mesh))
-            for name, tensor in tensors(call)
-        )
-        plan = choose(tuple(self.splits(op, call)), operands, tuple(mesh.shape))
-        if mesh.get_coordinate() is None:
-            return _wrap(op, op(**_replace_tensors(call, _on_meta)), mesh, plan)
-        targets = iter(plan.placements)
-        local = _replace_tensors(call, lambda tensor: local_part(tensor, spec_of(tensor, mesh, next(targets))))
-        return _wrap(op, self.run(op, local, Share(call, mesh, plan)), mesh, plan)
+        share = self._share(op, call)
+        if share.position is None:  # outside the mesh, only the shapes are wanted
+            results = op(**map_tensors(lambda x: torch.empty(x.shape, dtype=x.dtype, device="meta"), call))
+        else:
+            results = self.run(op, call, share.local_arguments(call), share)
+        if isinstance(results, (list, tuple)):
+            return type(results)([share.wrap(index, local) for index, local in enumerate(results)])
+        return share.wrap(0, results)
+
+    def _share(self, op: Any, call: Call) -> Share:
+        key = op, *map_tensors(_describe, call).items()
+        try:
+            share = _shares.get(key)
+        except TypeError:  # symbolic sizes have no hash
+            return Share(self, op, call)
+        if share is None:
+            if len(_shares) >= _MOST_SHARES:
+                forget_shares()
+            share = _shares[key] = Share(self, op, call)
+        return share
 
 
-def bind(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
-    return {**{argument.name: value for argument, value in zip(op._schema.arguments, args)}, **kwargs}
-
-
-def tensors(call: Call) -> Iterator[tuple[str, Any]]:
-    for name, value in call.items():
-        for item in value if isinstance(value, (list, tuple)) else (value,):
-            if isinstance(item, torch.Tensor):
-                yield name, item
-
-
-def _replace_tensors(call: Call, replace: Callable[[Any], Any]) -> Call:
-    def visit(value: Any) -> Any:
-        if isinstance(value, (list, tuple)):
-            return [visit(item) for item in value]
-        return replace(value) if isinstance(value, torch.Tensor) else value
-
-    return {name: visit(value) for name, value in call.items()}
-
-
-def common_mesh(op: Any, call: Call, takes_plain_tensors: bool = False) -> Any:
-    mesh = next(tensor.device_mesh for _, tensor in tensors(call) if isinstance(tensor, DTensor))
-    for name, tensor in tensors(call):
-        if isinstance(tensor, DTensor):
-            if tensor.device_mesh != mesh:
-                raise ValueError(f"{op}: `{name}` is on {tensor.device_mesh}, and an earlier argument is on {mesh}.")
-        elif not (takes_plain_tensors or tensor.numel() <= 1 or dispatcher()._allow_implicit_replication):
-            raise RuntimeError(f"{op}: got mixed torch.Tensor and DTensor. Make `{name}` a DTensor too.")
-    return mesh
-
-
-def placements_of(tensor: Any, mesh: Any) -> tuple[Placement, ...]:
-    return tuple(tensor.placements) if isinstance(tensor, DTensor) else (Replicate(),) * mesh.ndim
-
-
-def spec_of(tensor: Any, mesh: Any, placements: tuple[Placement, ...]) -> Any:
-    return DTensorSpec(mesh, placements, tensor_meta=TensorMeta(tensor.shape, tensor.stride(), tensor.dtype))
-
-
-def local_part(tensor: Any, target: Any) -> Any:
-    """This rank's part of the tensor, were it laid out as `target` says."""
+def _describe(tensor: Any) -> Hashable:
     if isinstance(tensor, DTensor):
-        local, current = tensor._local_tensor, tensor._spec
-    else:
-        local, current = tensor, spec_of(tensor, target.mesh, placements_of(tensor, target.mesh))
-    return local if same_layout(current, target) else redistribute_local_tensor(local, current, target)
-
-
-def same_layout(one: Any, other: Any) -> bool:
-    same_order = getattr(one, "shard_order", None) == getattr(other, "shard_order", None)  # since torch 2.10
-    return tuple(one.placements) == tuple(other.placements) and same_order
-
-
-def _on_meta(tensor: Any) -> Any:
-    return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
-
-
-def _wrap(op: Any, results: Any, mesh: Any, plan: Plan) -> Any:
-    def wrap(index: int, local: Any) -> Any:
-        if not isinstance(local, torch.Tensor):
-            return local
-        shape = list(local.shape)
-        splits = (None,) * mesh.ndim if local.shape == PLACEHOLDER else plan.splits
-        if any(chosen and index >= len(chosen.results) for chosen in splits):
-            raise NotImplementedError(f"{op}: compatpatch does not know how result {index} is sharded.")
-        parts = [chosen and chosen.results[index] for chosen in splits]
-        for part in parts:
-            if isinstance(part, Cut):
-                shape[part.dim] = part.size
-        meta = TensorMeta(torch.Size(shape), torch._prims_common.make_contiguous_strides_for(shape), local.dtype)
-        if mesh.get_coordinate() is None:
-            local = torch.empty(0, dtype=local.dtype)
-        spec = DTensorSpec(mesh, tuple(map(result_placement, parts)), tensor_meta=meta)
-        return dispatcher().wrap(local.contiguous(), spec)
-
-    if isinstance(results, (list, tuple)):
-        return type(results)(wrap(index, local) for index, local in enumerate(results))
-    return wrap(0, results)
+        return tensor._spec
+    return tensor.shape, tensor.dtype, dispatcher()._allow_implicit_replication

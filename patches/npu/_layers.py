@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ._handler import Call, Rule, Share
-from ._plan import SUM, Cut, Result, Split, split
+from ._handler import Rule, Share
+from ._plan import SUM, Cut, Result, Split
+from ._tensors import Call
 
 
 def _norm(op: Any, call: Call) -> list[Split]:
@@ -16,14 +17,14 @@ def _norm(op: Any, call: Call) -> list[Split]:
     for dim in range(len(shape) - call["gamma"].ndim):
         inputs = {**dict.fromkeys(("input", "x1", "x2", "dy", "rstd"), dim), "gamma": None}
         rows = Cut(dim, shape[dim])
-        splits.append(split(f"dim {dim}", inputs, [rows, SUM] if "dy" in call else [rows] * 3))
+        splits.append(Split(f"dim {dim}", inputs, [rows, SUM] if "dy" in call else [rows] * 3))
     return splits
 
 
 def _swiglu(op: Any, call: Call) -> list[Split]:
     shape = call["input"].shape
     return [
-        split(f"dim {dim}", {"input": dim, "grad_output": dim}, [Cut(dim, size)])
+        Split(f"dim {dim}", {"input": dim, "grad_output": dim}, [Cut(dim, size)])
         for dim, size in enumerate(shape)
         if dim != call.get("dim", -1) % len(shape)
     ]
@@ -40,13 +41,13 @@ def _rotary(op: Any, call: Call) -> list[Split]:
             is_broadcast = table_dim < 0 or call[name].shape[table_dim] == 1
             inputs[name] = None if is_broadcast else table_dim
             results.append(SUM if is_broadcast else Cut(table_dim, size))
-        splits.append(split(f"dim {dim}", inputs, results, units=size))
+        splits.append(Split(f"dim {dim}", inputs, results, units=size))
     return splits
 
 
-def _run_rotary_backward(op: Any, local: Call, share: Share) -> Any:
+def _run_rotary_backward(op: Any, call: Call, local: Call, share: Share) -> Any:
     # The kernel leaves the tables' gradients unwritten unless the tables that it sees require them.
-    tables = {name: local[name].detach().requires_grad_(share.call[name].requires_grad) for name in ("r1", "r2")}
+    tables = {name: local[name].detach().requires_grad_(call[name].requires_grad) for name in ("r1", "r2")}
     return op(**{**local, **tables})
 
 

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch.distributed import _functional_collectives as collectives
 
-from ._handler import Call, Rule, Share
-from ._plan import SUM, Cut, Split, split
+from ._handler import Rule, Share
+from ._plan import SUM, Cut, Split
+from ._tensors import Call
 
 
 def _splits(op: Any, call: Call) -> list[Split]:
@@ -22,10 +23,10 @@ def _splits(op: Any, call: Call) -> list[Split]:
         "weight": None,
     }
     loss = rows if reduction == "none" else SUM if reduction == "sum" else None
-    return [split("rows", inputs, [rows] if "grad_loss" in call else [loss, rows, loss, rows])]
+    return [Split("rows", inputs, [rows] if "grad_loss" in call else [loss, rows, loss, rows])]
 
 
-def _run(op: Any, local: Call, share: Share) -> Any:
+def _run(op: Any, call: Call, local: Call, share: Share) -> Any:
     """A mean is over the targets that count, so each rank's mean is weighted by how many of them it holds."""
     mesh_dims = share.plan.mesh_dims("rows")
     if not mesh_dims or local.get("reduction", "mean") != "mean":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -32,19 +31,12 @@ class Split(NamedTuple):
     """One way to divide an operator's work."""
 
     name: str
-    inputs: tuple[tuple[str, int | None], ...]
-    results: tuple[Result, ...]
-    units: int | None
-
-
-def split(name: str, inputs: Mapping[str, int | None], results: Sequence[Result], units: int | None = None) -> Split:
-    """Declare a split.
-
-    `inputs` gives the dimension along which each argument is cut, or None if each rank needs it whole. A call with a
-    tensor that is not named is never split this way, so an argument that a later wheel adds is safe.
-    `units` is the number of indivisible pieces (heads, say), for arguments whose sizes along the cut differ.
-    """
-    return Split(name, tuple(inputs.items()), tuple(results), units)
+    inputs: Mapping[str, int | None]
+    """The dimension along which each argument is cut, or None if each rank needs it whole. A call with a tensor that
+    is not named is never split this way, so an argument that a later wheel adds is safe."""
+    results: Sequence[Result]
+    units: int | None = None
+    """The number of indivisible pieces (heads, say), for arguments whose sizes along the cut may differ."""
 
 
 class Operand(NamedTuple):
@@ -64,15 +56,10 @@ class Plan(NamedTuple):
         return [dim for dim, chosen in enumerate(self.splits) if chosen and chosen.name == name]
 
 
-def choose(splits: tuple[Split, ...], operands: tuple[Operand, ...], mesh_shape: tuple[int, ...]) -> Plan:
+def choose(splits: Sequence[Split], operands: Sequence[Operand], mesh_shape: Sequence[int]) -> Plan:
     """The valid plan that moves the fewest bytes. Of equals the first wins, and not splitting comes first."""
-    symbolic = any(type(size) is not int for operand in operands for size in operand.shape)
-    return (_choose if symbolic else _choose_cached)(splits, operands, mesh_shape)
-
-
-def _choose(splits: tuple[Split, ...], operands: tuple[Operand, ...], mesh_shape: tuple[int, ...]) -> Plan:
     names = {operand.name for operand in operands if operand.shape != PLACEHOLDER}
-    usable = [candidate for candidate in splits if names <= dict(candidate.inputs).keys()]
+    usable = [candidate for candidate in splits if names <= candidate.inputs.keys()]
     plans = (
         Plan(chosen, tuple(tuple(_placement(each, operand) for each in chosen) for operand in operands))
         for chosen in itertools.product([None, *usable], repeat=len(mesh_shape))
@@ -81,11 +68,8 @@ def _choose(splits: tuple[Split, ...], operands: tuple[Operand, ...], mesh_shape
     return next(plan for plan in by_cost if _is_valid(plan, operands, mesh_shape))
 
 
-_choose_cached = functools.lru_cache(maxsize=1024)(_choose)
-
-
 def _placement(chosen: Split | None, operand: Operand) -> Placement:
-    dim = None if chosen is None or operand.shape == PLACEHOLDER else dict(chosen.inputs)[operand.name]
+    dim = None if chosen is None or operand.shape == PLACEHOLDER else chosen.inputs[operand.name]
     return Replicate() if dim is None or not operand.shape else Shard(dim % len(operand.shape))
 
 

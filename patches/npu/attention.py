@@ -29,8 +29,11 @@ def probe_sink() -> bool:
 
 def apply_sink(edits: Edits) -> None:
     from ._attention import PER_HEAD
+    from ._handler import forget_shares
 
     edits.set_item(PER_HEAD, "sink", 0)
+    forget_shares()
+    edits.on_revert(forget_shares)
 
 
 @on_ranks(2)

@@ -164,6 +164,7 @@ def test_sink_needs_no_collective(mesh):
 @needs_sink
 @on_ranks(2)
 def test_sink_is_still_right_without_its_patch(mesh):
+    assert attend(mesh, [S0], sink=(randn(4), [R])) == ([S0], 1 / 2)
     compatpatch.revert("npu.attention-sink")
     assert attend(mesh, [S0], sink=(randn(4), [R])) == ([R], 1)
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 from compatpatch.patches.checks import on_ranks
 from compatpatch.patches.npu._comparison import spread
+from torch.distributed.tensor import DTensor
 
 from .cases import S0, S1, S2, S3, P, R, agrees, grid, npu, randn, takes
 
@@ -74,10 +75,10 @@ def test_a_plain_tensor_is_refused_as_torch_refuses_it(mesh):
     from torch.distributed.tensor.experimental import implicit_replication
 
     x, gamma = torch.randn(4, 8), torch.randn(8)
-    with pytest.raises(RuntimeError, match=r"mixed torch\.Tensor and DTensor"):
-        rms_norm(spread(mesh, x, [S0]), gamma)
     with implicit_replication():
         torch.testing.assert_close(rms_norm(spread(mesh, x, [S0]), gamma)[0].full_tensor(), rms_norm(x, gamma)[0])
+    with pytest.raises(RuntimeError, match=r"mixed torch\.Tensor and DTensor"):
+        rms_norm(spread(mesh, x, [S0]), gamma)
 
 
 @on_ranks(4)
@@ -89,3 +90,15 @@ def test_on_a_grid(world):
     agrees(mesh, add_rms_norm, (torch.randn(4, 8), [S0, P]), (torch.randn(4, 8), [S0, R]), (torch.randn(8), [R, R]))
     tables = [(randn(1, 3, 1, 8), [R, R]) for _ in range(2)]
     assert agrees(mesh, rotary, (randn(2, 3, 4, 8), [S1, S2]), *tables) == [S1, S2]
+
+
+@on_ranks(4)
+def test_strided_shards_keep_their_order(world):
+    """The layout of a parameter under FSDP on top of tensor parallelism."""
+    from torch.distributed.tensor.placement_types import _StridedShard
+
+    mesh, whole, gamma = grid(), torch.randn(8, 4), torch.randn(4)
+    outer, inner = mesh.get_coordinate()
+    x = DTensor.from_local(whole.chunk(2)[inner].chunk(2)[outer], mesh, [_StridedShard(0, split_factor=2), S0])
+    torch.testing.assert_close(x.full_tensor(), whole)
+    torch.testing.assert_close(rms_norm(x, spread(mesh, gamma, [R, R]))[0].full_tensor(), rms_norm(whole, gamma)[0])

@@ -47,3 +47,14 @@ def test_compiled(mesh):
     inputs = [(randn(2, 5, heads, width), [S2]) for heads, width in ((6, 4), (3, 4), (3, 8))]
     sink = [(randn(6), [S0])] if takes(FORWARDS[-1], "sink") else []
     assert agrees(mesh, run, *inputs, (randn(4), [R]), *sink) == [S2]
+
+
+@on_ranks(2)
+def test_compiled_with_dynamic_shapes(mesh):
+    def block(x, gamma):
+        return npu.npu_swiglu(npu.npu_rms_norm(x, gamma)[0])
+
+    compiled = torch.compile(block, backend="aot_eager", fullgraph=True)
+    for rows in (4, 6, 8):  # the second size makes torch trace with a symbol
+        inputs = (torch.randn(rows, 8), [S0]), (torch.randn(8), [R])
+        assert agrees(mesh, lambda x, g: (block if type(x) is torch.Tensor else compiled)(x, g), *inputs) == [S0]

@@ -2,6 +2,7 @@
 
 import itertools
 
+import pytest
 import torch
 from compatpatch.patches.checks import on_ranks
 
@@ -49,6 +50,7 @@ def test_compiled(mesh):
     assert agrees(mesh, run, *inputs, (randn(4), [R]), *sink) == [S2]
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="DTensor itself cannot take symbolic sizes")
 @on_ranks(2)
 def test_compiled_with_dynamic_shapes(mesh):
     def block(x, gamma):

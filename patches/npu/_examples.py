@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch.distributed.tensor import Partial, Replicate, Shard
+from torch.distributed.tensor import Replicate, Shard
 
 from ._comparison import compare, mesh_that_runs, sample
 
@@ -76,5 +76,5 @@ def adam_w(cpu_mesh: Any) -> None:
         return state
 
     mesh = mesh_that_runs("npu_apply_adam_w.out", cpu_mesh)
-    grad, *state = (sample(mesh, 4, 16).detach().abs() for _ in range(4))
-    compare(mesh, step, (grad, [Partial()]), *((tensor, WHOLE) for tensor in state))
+    grad, *state = (sample(mesh, 16, 16).detach().abs() for _ in range(4))
+    compare(mesh, step, (grad, ROWS), *zip(state, (ROWS, COLUMNS, ROWS)))

@@ -16,7 +16,7 @@ _GROUPED_BY_K = 2  # the `group_type` of a weight's gradient: [m, k] @ [k, n] gi
 def _permutation(op: Any, call: Call) -> list[Split]:
     """By the hidden dimension only: the order of the rows depends on every token's expert."""
     tokens = next(call[name] for name in _TOKENS if call.get(name) is not None)
-    if tokens.ndim != 2:
+    if tokens.ndim != 2 or call.get("padded_mode"):  # that mode takes the whole shape as an argument
         return []
     hidden = Cut(1, tokens.shape[1])
     if "grad_unpermuted_tokens" in call:

@@ -74,7 +74,7 @@ def same_layout(one: Any, other: Any) -> bool:
         # The types, because old releases hold a strided shard equal to a plain one. The order came with torch 2.10.
         return [(type(placement), placement) for placement in spec.placements], getattr(spec, "shard_order", None)
 
-    return layout(one) == layout(other)
+    return one is other or layout(one) == layout(other)
 
 
 def move(local: Any, source: Any, target: Any) -> Any:

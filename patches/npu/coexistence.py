@@ -19,7 +19,7 @@ _THEIR_PATCH = "torch_npu.distributed.tensor._dtensor_patch"
 def probe() -> bool:
     from torch.distributed.tensor._ops.utils import expand_to_full_mesh_op_strategy as expand
 
-    return expand is getattr(sys.modules.get(_THEIR_PATCH), "_patched_expand_to_full_mesh_op_strategy", None)
+    return expand.__module__ == _THEIR_PATCH and not hasattr(expand, "__wrapped__")
 
 
 def apply(edits: Edits) -> None:

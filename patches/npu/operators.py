@@ -94,7 +94,7 @@ PATCHES = [
     _patch(
         "adam-w",
         summary="`npu_apply_adam_w` updates the DTensors in its `out=` list, however they and the gradient are placed.",
-        symptom="`npu_apply_adam_w` fails on DTensors, or steps with a gradient that is placed unlike its parameter.",
-        at_risk="parameters that `npu_apply_adam_w` updates, if the gradient or a moment is placed unlike them",
+        symptom="`npu_apply_adam_w` fails on DTensors, or steps with a moment that is placed unlike its parameter.",
+        at_risk="parameters that `npu_apply_adam_w` updates, if a moment is placed unlike them",
     ),
 ]

@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-for name in sys.argv[1:]:
+for name in [*sys.argv[1:], "torch._dynamo"]:  # the last here, and not again in every rank
     importlib.import_module(name)
 
 import torch  # noqa: E402
@@ -13,7 +13,7 @@ from compatpatch.patches.npu._comparison import compare  # noqa: E402
 
 import compatpatch  # noqa: E402
 
-from .cases import S0, npu  # noqa: E402
+from .cases import S0, S1, R, npu  # noqa: E402
 
 
 @on_ranks(2)
@@ -24,7 +24,12 @@ def use_ours_and_then_theirs(mesh):
 
     compatpatch.revert()
     if _operators.has_rule(npu.npu_grouped_matmul.default):  # the wheels that patch DTensor themselves
+
+        def multiply(x, weight, ends):
+            return npu.npu_grouped_matmul([x], [weight], group_list=ends, split_item=3, group_type=0)
+
         compare(mesh, npu.npu_swiglu, (torch.randn(4, 8), [S0]))
+        compare(mesh, multiply, (torch.randn(6, 4), [S1]), (torch.randn(2, 4, 4), [S1]), (torch.tensor([2, 6]), [R]))
 
 
 statuses = {status.id: status for status in compatpatch.status()}

@@ -1,4 +1,4 @@
-"""Our patches beside torch_npu's own. The other tests cover `compatpatch.auto`, then torch, with autoload on."""
+"""Our patches beside torch_npu's own. The lifecycle suite covers torch before and after us, with autoload on."""
 
 import os
 import subprocess
@@ -21,7 +21,6 @@ THEIR_RING = sys.modules.get("torch_npu.distributed.tensor.experimental._context
     ("autoload", "modules"),
     [
         ("1", "compatpatch.auto torch_npu"),
-        ("1", "torch compatpatch.auto"),
         ("0", "compatpatch.auto torch.distributed.tensor.experimental torch.distributed.tensor.parallel torch_npu"),
         ("0", "torch.distributed.tensor.experimental torch_npu compatpatch.auto"),
     ],

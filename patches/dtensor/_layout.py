@@ -14,6 +14,7 @@ NEW_TO_OLD = {
     "_dtensor_spec": "placement_types",
     "_random": "random",
     "_ops": "ops",
+    "_ops.utils": "ops.utils",
     "_ops._common_rules": "ops.common_rules",
     "_ops._einsum_strategy": "ops.basic_strategy",
     **{f"_ops._{family}_ops": f"ops.{family}_ops" for family in _RULES},

@@ -6,18 +6,15 @@ import importlib
 
 from compatpatch import Edits, Patch
 
+from ..moves._offering import alias_module
 from . import DTENSOR, PUBLIC_PACKAGE
 from ._layout import NEW_TO_OLD, PRIVATE
 
+_FACTORIES = ("empty", "full", "ones", "rand", "randn", "zeros")
 _EXPORTS = (
     *("DTensor", "DeviceMesh", "Partial", "Placement", "Replicate", "Shard"),
     *("distribute_module", "distribute_tensor", "init_device_mesh"),
-    *("empty", "full", "ones", "rand", "randn", "zeros"),
-)
-# What importing the package loads on later releases, so that code reaches it as an attribute.
-_LOADED = (
-    *("_api", "_collective_utils", "_dispatch", "_dtensor_spec", "_op_schema", "_ops", "_random", "_redistribute"),
-    *("_sharding_prop", "_tp_conv", "_utils", "placement_types", "_ops.utils"),
+    *_FACTORIES,
 )
 
 
@@ -28,17 +25,14 @@ def probe() -> bool:
 def apply(edits: Edits) -> None:
     public, private = importlib.import_module(DTENSOR), importlib.import_module(PRIVATE)
     for new, old in NEW_TO_OLD.items():
-        edits.alias_module(f"{DTENSOR}.{new}", f"{PRIVATE}.{old}")
+        # Later releases have these two packages below PRIVATE as well.
+        homes = (DTENSOR, PRIVATE) if new.startswith(("debug.", "experimental.")) else (DTENSOR,)
+        alias_module(edits, [f"{home}.{new}" for home in homes], f"{PRIVATE}.{old}")
     for name in _EXPORTS:
         edits.set(public, name, getattr(private, name))
     edits.set(public, "__all__", list(_EXPORTS))
-    for name in _LOADED:
-        importlib.import_module(f"{DTENSOR}.{name}")
-    for name in ("empty", "full", "ones", "rand", "randn", "zeros"):
-        edits.set(public._api, name, getattr(private, name))
-    for new, old in NEW_TO_OLD.items():
-        if new.startswith("_ops."):
-            edits.set(private.ops, new.partition(".")[2], importlib.import_module(f"{PRIVATE}.{old}"))
+    for name in (*_FACTORIES, "_dtensor_init_helper"):
+        edits.set(private.api, name, getattr(private, name))
 
 
 def check() -> None:

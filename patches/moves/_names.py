@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 from collections.abc import Sequence
-from types import ModuleType
-from typing import Any
 
 from compatpatch import Edits
 
-from ._parameters import Keyword, parameters_of
+from ._offering import alias_module, offer
+from ._parameters import Keyword
 from ._places import ABSENT, dotted, exists, join, load, module_of, peek, split
 from ._table import Row
 
@@ -18,25 +16,19 @@ from ._table import Row
 class Module(Row):
     """A module, with all below it, under each of its names. The first name that the release has is the real one.
 
-    Where another row serves the later names, `both_ways=False` leaves this one to serve the first alone.
+    With `both_ways=False` the last name is only a source, and is not served where it is missing.
     """
 
     def __init__(self, *names: str, both_ways: bool = True) -> None:
         self.names = names
-        self.served = names if both_ways else names[:1]
+        self.served = names if both_ways else names[:-1]
 
     def has_gap(self) -> bool:
         return not all(map(exists, self.served)) and any(map(exists, self.names))
 
     def close(self, edits: Edits) -> None:
         real = next(filter(exists, self.names))
-        for alias in [name for name in self.served if not exists(name)]:
-            package, _, child = alias.rpartition(".")
-            if real in sys.modules and peek(join(package, child)) is not ABSENT:
-                # Importing the alias would put the module in the place of the package's function of that name.
-                edits.set_item(sys.modules, alias, sys.modules[real])
-            else:
-                edits.alias_module(alias, real)
+        alias_module(edits, [name for name in self.served if not exists(name)], real)
 
     def verify(self) -> None:
         missing = [name for name in self.served if load(name) is ABSENT]
@@ -70,7 +62,7 @@ class Renamed(Row):
     def close(self, edits: Edits) -> None:
         sources = self._sources()
         for place in self._missing():
-            _offer(edits, place, sources)
+            offer(edits, place, sources)
 
     def verify(self) -> None:
         owned = [place for place in self.spellings if load(split(place)[0]) is not ABSENT]
@@ -126,7 +118,7 @@ class Restored(Row):
 
     def close(self, edits: Edits) -> None:
         for name in self._missing():
-            _offer(edits, join(self.home, name), [join(self.implementation, name)])
+            offer(edits, join(self.home, name), [join(self.implementation, name)])
 
     def verify(self) -> None:
         assert load(self.home) is ABSENT or not self._missing(), f"{dotted(self.home)} lacks {self._missing()}"
@@ -139,60 +131,38 @@ class Restored(Row):
 
 
 class Field(Row):
-    """An attribute of instances, and the constructor's parameter that sets it, under each of two names."""
+    """An attribute of instances, and the constructor's parameter that sets it, under each of two names.
 
-    def __init__(self, cls: str, old: str, new: str) -> None:
-        self.cls, self.names = cls, (old, new)
+    `keyword=False` leaves the constructor alone, for a class that torch instantiates for every tensor operation.
+    """
+
+    def __init__(self, cls: str, old: str, new: str, *, keyword: bool = True) -> None:
+        self.cls, self.names, self.with_keyword = cls, (old, new), keyword
         self.keyword = Keyword(join(cls, "__init__"), old, new)
 
     def has_gap(self) -> bool:
         return self.keyword.has_gap()
 
     def close(self, edits: Edits) -> None:
-        cls = peek(self.cls)
-        native, other = self.names if self.names[0] in parameters_of(cls.__init__) else self.names[::-1]
+        cls, (native, other) = peek(self.cls), self.keyword.native_first()
         if not hasattr(cls, other):
             forward = property(lambda self: getattr(self, native), lambda self, value: setattr(self, native, value))
             edits.set(cls, other, forward)
-        self.keyword.close(edits)
+        if self.with_keyword:
+            self.keyword.close(edits)
 
     def verify(self) -> None:
-        self.keyword.verify()
+        if load(self.cls) is not ABSENT and self.keyword.is_needed():
+            assert hasattr(peek(self.cls), other := self.keyword.native_first()[1]), f"{self.cls} lacks {other}"
+        if self.with_keyword:
+            self.keyword.verify()
 
     def places(self) -> Sequence[str]:
         return [join(self.cls, name) for name in self.names]
 
     def describe(self) -> str:
-        return f"`{dotted(self.cls)}`: the attribute and keyword {_either(self.names)}."
-
-
-def _offer(edits: Edits, place: str, sources: Sequence[str]) -> None:
-    """Put at `place` what the first of the sources holds."""
-    owner_place, name = split(place)
-    owner = peek(owner_place)
-    if isinstance(owner, ModuleType) and module_of(sources[0]) not in sys.modules:
-        _offer_on_demand(edits, owner, name, sources)
-        return
-    value = load(sources[0])
-    holder_place, native = split(sources[0])
-    if isinstance(owner, type) and isinstance(holder := peek(holder_place), type):
-        value = inspect.getattr_static(holder, native)  # static and class methods stay what they are
-    edits.set(owner, name, value)
-
-
-def _offer_on_demand(edits: Edits, module: ModuleType, name: str, sources: Sequence[str]) -> None:
-    """Leave the cost of importing the source to the programs that ask for the name."""
-    fallback = vars(module).get("__getattr__")
-
-    def __getattr__(asked: str) -> Any:
-        for source in sources if asked == name else ():
-            if (value := load(source)) is not ABSENT:
-                return value
-        if fallback:
-            return fallback(asked)
-        raise AttributeError(f"module {module.__name__!r} has no attribute {asked!r}")
-
-    edits.set(module, "__getattr__", __getattr__)
+        what = "attribute and keyword" if self.with_keyword else "attribute"
+        return f"`{dotted(self.cls)}`: the {what} {_either(self.names)}."
 
 
 def _either(places: Sequence[str]) -> str:

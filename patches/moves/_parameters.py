@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from compatpatch import Edits
@@ -16,10 +16,24 @@ class Refused(TypeError, NotImplementedError):
     """This release cannot honour an argument. A TypeError, as without the patch, so that callers' fallbacks run."""
 
 
-def parameters_of(function: Any) -> Sequence[str]:
-    """The names that the function lists. `inspect.signature` takes ten times as long, and this runs at import."""
-    code = getattr(inspect.unwrap(function), "__code__", None)
+def _named_by(function: Any) -> Sequence[str]:
+    """`inspect.signature` takes ten times as long, and this runs at import."""
+    code = getattr(function, "__code__", None)
     return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+
+
+def parameters_of(function: Any) -> Sequence[str]:
+    """The names in the release's own signature."""
+    return _named_by(inspect.unwrap(function))
+
+
+def added_keywords(function: Any) -> Iterator[str]:
+    """The keywords that patches' wrappers take on a function's behalf: by a row, or as parameters with defaults."""
+    while hasattr(function, "__wrapped__"):
+        if getattr(function, "__globals__", {}).get("__name__", "").startswith("compatpatch."):
+            yield from _named_by(function)[function.__code__.co_argcount - len(function.__defaults__ or ()) :]
+            yield from vars(function).get("_keywords", ())
+        function = function.__wrapped__
 
 
 class _FunctionRow(Row):
@@ -27,12 +41,18 @@ class _FunctionRow(Row):
         self.function = function
         self.title = dotted(function).removesuffix(".__init__")
 
-    def _listed(self) -> Sequence[str] | None:
-        found = peek(self.function)
-        return None if found is ABSENT else parameters_of(found)
+    def _native(self) -> Sequence[str]:
+        return parameters_of(peek(self.function))
 
-    def _wrap(self, edits: Edits, make_wrapper: Callable[[Any], Callable[..., Any]]) -> None:
-        edits.wrap(peek(module_of(self.function)), self.function.partition(":")[2], make_wrapper)
+    def _wrap(self, edits: Edits, make_wrapper: Callable[[Any], Any], *keywords: str) -> None:
+        def make_marked_wrapper(original: Any) -> Any:
+            wrapper = make_wrapper(original)
+            wrapper._keywords = keywords
+            for name in ("cache_info", "cache_clear") if hasattr(original, "cache_info") else ():
+                setattr(wrapper, name, getattr(original, name))
+            return wrapper
+
+        edits.wrap(peek(module_of(self.function)), self.function.partition(":")[2], make_marked_wrapper)
 
     def _error_of(self, **keywords: object) -> str:
         """The error of a call that is wrong in its keywords, and so does not reach the function's body."""
@@ -53,11 +73,17 @@ class Keyword(_FunctionRow):
         super().__init__(function)
         self.names = old, new
 
+    def native_first(self) -> tuple[str, str]:
+        return self.names if self.names[0] in self._native() else self.names[::-1]
+
+    def is_needed(self) -> bool:
+        return len(set(self.names).intersection(self._native())) == 1
+
     def has_gap(self) -> bool:
-        return sum(name in (self._listed() or ()) for name in self.names) == 1
+        return self.is_needed() and self.native_first()[1] not in added_keywords(peek(self.function))
 
     def close(self, edits: Edits) -> None:
-        native, other = self.names if self.names[0] in (self._listed() or ()) else self.names[::-1]
+        native, other = self.native_first()
         both = f"{self.title}() got both {native!r} and {other!r}, which are one parameter"
 
         def make_wrapper(original: Any) -> Callable[..., Any]:
@@ -70,10 +96,10 @@ class Keyword(_FunctionRow):
 
             return accept_either_name
 
-        self._wrap(edits, make_wrapper)
+        self._wrap(edits, make_wrapper, other)
 
     def verify(self) -> None:
-        if load(self.function) is not ABSENT and self.has_gap():
+        if load(self.function) is not ABSENT and self.is_needed():
             error = self._error_of(**dict.fromkeys(self.names))
             assert "are one parameter" in error, error
 
@@ -106,15 +132,14 @@ class Parameter(_FunctionRow):
         self.releases = f"{function.partition('.')[0].partition(':')[0]} {span}"
 
     def has_gap(self) -> bool:
-        listed = self._listed()
-        return listed is not None and self.name not in listed
+        function = peek(self.function)
+        return function is not ABSENT and self.name not in (*self._native(), *added_keywords(function))
 
     def close(self, edits: Edits) -> None:
         name, default, inert = self.name, self.default, self.inert
         refusal = f"{self.title}() cannot honour {name!r} here, except as {default!r}. {self.releases} can."
-        code = getattr(inspect.unwrap(peek(self.function)), "__code__", None)
-        is_spare = code and self.position is not None and self.position >= code.co_argcount
-        length = self.position + 1 if is_spare and self.position is not None else None
+        taken = getattr(getattr(inspect.unwrap(peek(self.function)), "__code__", None), "co_argcount", None)
+        length = None if self.position is None or taken is None or self.position < taken else self.position + 1
 
         def make_wrapper(original: Any) -> Callable[..., Any]:
             def accept_the_default(*args: Any, **kwargs: Any) -> Any:
@@ -130,10 +155,10 @@ class Parameter(_FunctionRow):
 
             return accept_the_default
 
-        self._wrap(edits, make_wrapper)
+        self._wrap(edits, make_wrapper, name)
 
     def verify(self) -> None:
-        if load(self.function) is not ABSENT and self.has_gap():
+        if load(self.function) is not ABSENT and self.name not in self._native():
             # Python names the first keyword that it does not know, so the second shows that ours was taken.
             error = self._error_of(**{self.name: self.default, "no_such_keyword": None})
             assert "no_such_keyword" in error, error
@@ -146,15 +171,16 @@ class Parameter(_FunctionRow):
 class Adapted(_FunctionRow):
     """Any other change of signature. Where the function `has` or `lacks` that parameter, `adapter` wraps it.
 
-    The adapter takes the original and returns the wrapper. `example` calls the function in the foreign way.
+    The adapter takes the original and returns the wrapper. It may be given by its place, to be imported only if it
+    is needed. `example`, if there is one, is given the function and calls it in the foreign way.
     """
 
     def __init__(
         self,
         function: str,
         change: str,
-        adapter: Callable[[Any], Callable[..., Any]],
-        example: Callable[[Any], object],
+        adapter: Callable[[Any], Callable[..., Any]] | str,
+        example: Callable[[Any], object] | None = None,
         *,
         has: str | None = None,
         lacks: str | None = None,
@@ -163,15 +189,20 @@ class Adapted(_FunctionRow):
         self.change, self.adapter, self.example, self.has, self.lacks = change, adapter, example, has, lacks
 
     def has_gap(self) -> bool:
-        listed = self._listed()
-        return listed is not None and (self.has is None or self.has in listed) and self.lacks not in listed
+        if peek(self.function) is ABSENT:
+            return False
+        native = self._native()
+        return (self.has is None or self.has in native) and self.lacks not in native
 
     def close(self, edits: Edits) -> None:
-        self._wrap(edits, self.adapter)
+        self._wrap(edits, load(self.adapter) if isinstance(self.adapter, str) else self.adapter)
 
     def verify(self) -> None:
         if load(self.function) is not ABSENT and self.has_gap():
-            self.example(peek(self.function))
+            if self.example:
+                self.example(peek(self.function))
+            else:
+                assert hasattr(peek(self.function), "__wrapped__"), f"{self.title} is not adapted"
 
     def describe(self) -> str:
         return f"`{self.title}`: {self.change}"

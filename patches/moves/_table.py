@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from compatpatch import Edits, Patch
 
+from ._places import load
+
 
 class Row:
     """One difference between releases."""
@@ -35,6 +37,7 @@ class Table(Patch):
     """A patch made of rows, which apply in order. `check` runs some of their behaviour, after each row's own check.
 
     A row changes only modules that have been imported by the time the table applies, so choose the target to suit.
+    `imports` names small modules to import first, where they exist.
     """
 
     rows: Sequence[Row]
@@ -50,8 +53,11 @@ class Table(Patch):
         check: Callable[[], object],
         gate: Mapping[str, str] | None = None,
         requires: Sequence[str] = (),
+        imports: Sequence[str] = (),
     ) -> None:
         def probe() -> bool:
+            for module in imports:
+                load(module)
             return any(row.has_gap() for row in rows)
 
         def apply(edits: Edits) -> None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from . import Module, Moved, Table
+from . import Module, Moved, Parameter, Table
 
 FSDP = "torch.distributed.fsdp"
 OLD, NEW = "torch.distributed._composable.fsdp", f"{FSDP}._fully_shard"
 _EXPORTS = "CPUOffloadPolicy FSDPModule MixedPrecisionPolicy OffloadPolicy fully_shard register_fsdp_forward_method"
+_POLICY_HOMES = (f"{NEW}._fsdp_api", f"{OLD}._fsdp_api")
 _PARTS = ("api", "collectives", "common", "init", "param", "param_group", "state")
 
 
@@ -25,6 +26,12 @@ def check_composable() -> None:
     assert UnshardHandle.__name__ == "UnshardHandle"
 
 
+def check_policy() -> None:
+    from torch.distributed._composable.fsdp import MixedPrecisionPolicy
+
+    assert MixedPrecisionPolicy(param_dtype_override_fn=None) == MixedPrecisionPolicy()
+
+
 PATCHES = [
     Table(
         id="moves.fsdp",
@@ -35,8 +42,7 @@ PATCHES = [
         rows=[
             Moved(_EXPORTS, OLD, FSDP),
             Moved("UnshardHandle", f"{OLD}.fully_shard", FSDP),
-            Module(f"{OLD}.fully_shard", f"{NEW}._fully_shard"),
-            Module(OLD, NEW),
+            Module(NEW, OLD, both_ways=False),
         ],
     ),
     Table(
@@ -46,9 +52,21 @@ PATCHES = [
         target=OLD,
         check=check_composable,
         rows=[
-            # Before 2.6 the package is its own successor, which has this name.
+            # Before 2.6 the package is its own successor, which has these two names.
+            Module(f"{OLD}._fully_shard", f"{OLD}.fully_shard", both_ways=False),
             Moved("UnshardHandle", f"{OLD}.fully_shard", OLD),
             *(Module(f"{OLD}._fsdp_{part}", f"{NEW}._fsdp_{part}", both_ways=False) for part in _PARTS),
+        ],
+    ),
+    Table(
+        id="moves.fsdp-policy",
+        summary="`MixedPrecisionPolicy` accepts the later releases' keyword at its default.",
+        symptom="TypeError: __init__() got an unexpected keyword argument 'param_dtype_override_fn'",
+        target=_POLICY_HOMES,
+        check=check_policy,
+        rows=[
+            Parameter(f"{home}:MixedPrecisionPolicy.__init__", "param_dtype_override_fn", since="2.15")
+            for home in _POLICY_HOMES
         ],
     ),
 ]

@@ -1,0 +1,69 @@
+"""`compatpatch scan`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+from collections.abc import Callable, Iterator
+
+from rich.progress import BarColumn, Progress, TextColumn
+
+from .._releases import add_release_options, chosen_releases
+from .._scan.files import find_files
+from .._scan.findings import scan_files
+from .._scan.source import MAX_MEGABYTES
+from .._scan.summary import Summary
+from .._scan.uses import MAX_NESTING
+from ._output import console, print_json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, notebook, folder or installed package")
+    add_release_options(parser)
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.epilog = (
+        "Exits with 1 if the release lacks a name that is used, no patch covers it and no guard protects it. "
+        f"A file with a syntax error, more than {MAX_MEGABYTES} MB of code or more than {MAX_NESTING} levels of "
+        "nesting is named and skipped."
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    releases, notes = chosen_releases(options)
+    files, skipped = find_files(options.paths)
+    findings, read = [], 0
+    with _progress(len(files)) as advance:
+        for scanned in scan_files(sorted(files)):
+            findings += scanned.findings
+            skipped += scanned.skipped
+            read += scanned.was_read
+            advance()
+    summary = Summary(releases, read, findings, skipped)
+    for note in notes:
+        console(stderr=True).print(note, soft_wrap=True)
+    if options.json:
+        print_json(summary.as_dict())
+    else:
+        out = console()
+        for style, line in summary.lines():
+            out.print(line, style=style or None, soft_wrap=True) if out.is_terminal else print(line)
+    return 1 if summary.uncovered() else 0
+
+
+@contextlib.contextmanager
+def _progress(total: int) -> Iterator[Callable[[], None]]:
+    errors = console(stderr=True)
+    if not errors.file.isatty():
+        yield lambda: None
+        return
+    columns = TextColumn("Scanning"), BarColumn(), TextColumn("{task.completed}/{task.total} files")
+    # Without a thread that redraws, since the workers are forked.
+    with Progress(*columns, console=errors, transient=True, auto_refresh=False) as progress:
+        task, step = progress.add_task("", total=total), max(total // 100, 1)
+
+        def advance() -> None:
+            progress.advance(task)
+            if progress.tasks[0].completed % step == 0:
+                progress.refresh()
+
+        yield advance

@@ -1,0 +1,58 @@
+"""What `scan` and `explain` share: which recorded releases to answer for, and how to word things."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Sequence
+
+from . import _gate, _installed
+from ._errors import UsageError
+from .patches._stacks import BASE
+from .patches.moves._index import TREES, census, release_key, span
+
+
+def add_release_options(parser: argparse.ArgumentParser) -> None:
+    for package in TREES:
+        text = f"the release of {package} to answer for (default: the installed one, or else the newest)"
+        parser.add_argument(f"--{package.replace('_', '-')}", metavar="X.Y", help=text)
+
+
+def chosen_releases(options: argparse.Namespace) -> tuple[dict[str, str], list[str]]:
+    """A recorded release of each package, and notes on those that stand for an unrecorded, installed one."""
+    given = {name: _parse(name, text) for name in TREES if (text := getattr(options, name)) is not None}
+    chosen: dict[str, str] = {}
+    notes = []
+    for package in TREES:
+        recorded = list(census(package))
+        installed = None if given else installed_release(package)
+        # A vendor's package is built for the release of BASE with the same number.
+        wanted = given.get(package) or installed or next(iter(given.values()), None) or chosen.get(BASE) or recorded[-1]
+        chosen[package] = wanted if wanted in recorded else recorded[-(release_key(wanted) > release_key(recorded[0]))]
+        if installed and installed not in recorded:
+            notes.append(f"{package} {installed} is installed but not recorded, so this is for {chosen[package]}.")
+    return chosen, notes
+
+
+def installed_release(package: str) -> str | None:
+    version = _gate.parse_version(_installed.version_of(package)) if _installed.is_installed(package) else None
+    return f"{version.major}.{version.minor}" if version else None
+
+
+def _parse(package: str, text: str) -> str:
+    found = re.fullmatch(r"(?:torch(?:[-_]xla)?)?[-= ]*v?(\d{1,4})\.(\d{1,4})(?:[.+a-z][.+\w]*)?", text.strip().lower())
+    recorded = list(census(package))
+    release = f"{int(found[1])}.{int(found[2])}" if found else None
+    if release is None or release not in recorded:
+        raise UsageError(f"Expected a release of {package} from {recorded[0]} to {recorded[-1]}, got {text!r}.")
+    return release
+
+
+def in_words(package: str, releases: Sequence[str]) -> str:
+    runs = span(releases, list(census(package)), to=" to ", onwards="", gap=", ")
+    return f"{package} {runs}" if releases else f"no recorded release of {package}"
+
+
+def printable(text: str) -> str:
+    """Users' text with its control characters escaped, so that a file's name cannot drive the terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

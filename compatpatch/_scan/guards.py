@@ -1,0 +1,67 @@
+"""Tells which conditions and `try` statements protect code from a release that lacks a name."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Sequence
+
+from ..patches.moves._spellings import is_version_check
+from .scopes import Scope
+
+TRY, CHECK, TYPING = "try", "version-check", "typing"
+
+_PROBES = {"find_spec", "getattr", "hasattr", "signature"}
+_CATCH_ALL = {"BaseException", "Exception"}
+_LONGEST_CHECK = 6  # lines
+
+
+def _name(node: ast.AST | None) -> str | None:
+    return getattr(node, "id", None) or getattr(node, "attr", None)
+
+
+def guard_of_condition(test: ast.expr, scope: Scope) -> str | None:
+    nodes = list(ast.walk(test))
+    names = [name for name in map(_name, nodes) if name]
+    if "TYPE_CHECKING" in names:
+        return TYPING
+    variables = [node for node in nodes if isinstance(node, ast.Name)]
+    if any(scope.is_check(variable.id) for variable in variables):
+        return CHECK
+    constants = [str(node.value)[:80] for node in nodes if isinstance(node, ast.Constant) and _is_wordy(node.value)]
+    words = " ".join([*reversed(names), *constants])
+    is_probe = _PROBES.intersection(names) and ("torch" in words or any(map(scope.resolve, variables)))
+    return CHECK if is_probe or is_version_check(words) else None
+
+
+def _is_wordy(value: object) -> bool:
+    return isinstance(value, (str, float)) or (isinstance(value, int) and value < 100)
+
+
+def caught_by(exceptions: Iterable[ast.AST | None]) -> frozenset[str]:
+    """The names of the errors that these `except` types or arguments of `suppress` catch."""
+    names = {_name(node) if each else "Exception" for each in exceptions for node in ast.walk(each or ast.Pass())}
+    if names & _CATCH_ALL:
+        return frozenset({"ImportError", "AttributeError", "TypeError"})
+    return frozenset({*filter(None, names), *(["ImportError"] if "ModuleNotFoundError" in names else [])})
+
+
+def survived_by(handlers: Sequence[ast.ExceptHandler]) -> frozenset[str]:
+    """A handler that only raises another error protects nothing."""
+    return caught_by(handler.type for handler in handlers if not isinstance(handler.body[-1], ast.Raise))
+
+
+def leaves_early(statement: ast.If) -> bool:
+    """Whether one branch leaves the block, so that the condition guards what follows."""
+    exits = (ast.Return, ast.Raise, ast.Continue, ast.Break)
+    return any(branch and isinstance(branch[-1], exits) for branch in (statement.body, statement.orelse))
+
+
+def suppressed_by(items: Iterable[ast.withitem]) -> frozenset[str]:
+    calls = [item.context_expr for item in items if isinstance(item.context_expr, ast.Call)]
+    return caught_by(argument for call in calls if _name(call.func) == "suppress" for argument in call.args)
+
+
+def may_be_check(value: ast.expr) -> bool:
+    """Whether an assigned value is small and of a kind that holds a version or the outcome of a check."""
+    kinds = (ast.Attribute, ast.BoolOp, ast.Call, ast.Compare, ast.Subscript, ast.UnaryOp)
+    return isinstance(value, kinds) and (value.end_lineno or 0) - value.lineno < _LONGEST_CHECK

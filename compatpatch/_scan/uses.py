@@ -1,0 +1,278 @@
+"""Walks a module's syntax tree, and notes each use of something from a recorded package."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Union
+
+from ..patches.moves._drift import Use
+from ..patches.moves._spellings import DEPRECATED
+from . import guards
+from .scopes import Binding, Scope, imported
+from .source import Unreadable
+
+MAX_NESTING = 500
+
+_Function = Union[ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda]
+
+
+class Sighting(NamedTuple):
+    line: int
+    column: int
+    use: Use
+    guard: str | None
+    rewritten: str | None = None
+
+
+class _Context(NamedTuple):
+    scope: Scope
+    guard: str | None = None
+    caught: frozenset[str] = frozenset()
+
+
+class UseFinder:
+    """Function bodies wait until the code around them has been read, as they do when the program runs."""
+
+    def __init__(self, tree: ast.Module) -> None:
+        self.sightings: list[Sighting] = []
+        self._at = _Context(Scope())
+        self._depth = 0
+        self._lazy_annotations = False
+        self._bodies: deque[tuple[_Function, _Context]] = deque()
+        self._block(tree.body)
+        while self._bodies:
+            function, self._at = self._bodies.popleft()
+            self._block([function.body] if isinstance(function, ast.Lambda) else function.body)
+
+    @contextlib.contextmanager
+    def _within(
+        self, *, guard: str | None = None, caught: Iterable[str] = (), scope: Scope | None = None
+    ) -> Iterator[None]:
+        before = self._at
+        self._at = _Context(scope or before.scope, before.guard or guard, before.caught.union(caught))
+        yield
+        self._at = before
+
+    def _visit(self, node: ast.AST) -> None:
+        self._depth += 1
+        if self._depth > MAX_NESTING:
+            raise Unreadable(f"nested more deeply than the limit of {MAX_NESTING} levels")
+        if method := getattr(self, f"_{type(node).__name__}", None):
+            method(node)
+        else:
+            for child in ast.iter_child_nodes(node):
+                self._visit(child)
+        self._depth -= 1
+
+    def _block(self, nodes: Iterable[ast.AST | None]) -> None:
+        before = self._at
+        for node in filter(None, nodes):
+            self._visit(node)
+            if isinstance(node, ast.If) and guards.leaves_early(node) and self._guard_of(node.test) == guards.CHECK:
+                self._at = self._at._replace(guard=self._at.guard or guards.CHECK)
+        self._at = before
+
+    def _guard_of(self, test: ast.expr) -> str | None:
+        return guards.guard_of_condition(test, self._at.scope)
+
+    def _guard_against(self, error: str) -> str | None:
+        return self._at.guard or (guards.TRY if error in self._at.caught else None)
+
+    def _note(
+        self, node: ast.expr | ast.stmt | ast.keyword, binding: Binding, error: str, rewritten: str | None = None
+    ) -> None:
+        inherited = binding.guard if binding.guard != guards.TYPING or not binding.use.instance_of else None
+        guard = self._guard_against(error) or inherited
+        self.sightings.append(Sighting(node.lineno, node.col_offset, binding.use, guard, rewritten))
+
+    def _bind(self, name: str, binding: Binding | None) -> None:
+        scope = self._at.scope.outer_names.get(name, self._at.scope)
+        earlier = scope.names.get(name)
+        is_alternative = self._at.guard or self._at.caught
+        # What one branch imported stays the meaning of the name when another branch gives it a fallback.
+        if not (is_alternative and earlier and earlier.guard in (guards.TRY, guards.CHECK)):
+            scope.names[name] = binding
+        if binding and binding.guard in (guards.TRY, guards.CHECK) and not binding.use.instance_of:
+            scope.checks.add(name)
+
+    # Imports
+
+    def _Import(self, node: ast.Import) -> None:
+        for alias in node.names:
+            module = self._note_import(node, alias, alias.name)
+            top = alias.name.partition(".")[0]
+            self._bind(alias.asname or top, module if alias.asname else imported(top))
+
+    def _ImportFrom(self, node: ast.ImportFrom) -> None:
+        module = "" if node.level else node.module or ""
+        for alias in node.names:
+            self._lazy_annotations |= (module, alias.name) == ("__future__", "annotations")
+            if alias.name != "*":
+                self._bind(alias.asname or alias.name, self._note_import(node, alias, module, alias.name))
+            elif star := self._note_import(node, alias, module):
+                self._at.scope.stars.append(star)
+
+    def _note_import(self, node: ast.stmt, alias: ast.alias, module: str, *names: str) -> Binding | None:
+        binding = imported(module, *names, guard=self._guard_against("ImportError"))
+        if binding is None:
+            return None
+        where = alias if hasattr(alias, "lineno") else node  # since Python 3.10 each name has its own line
+        use = binding.use._replace(is_import=True)
+        self.sightings.append(Sighting(where.lineno, where.col_offset, use, binding.guard))
+        return binding
+
+    # Names, attributes and calls
+
+    def _Name(self, node: ast.Name) -> None:
+        if not isinstance(node.ctx, ast.Load):
+            self._bind(node.id, None)
+        elif (binding := self._at.scope.resolve(node)) and not binding.is_instance:
+            self._note(node, binding, "AttributeError")
+
+    def _Attribute(self, node: ast.Attribute) -> None:
+        self._chain(node if isinstance(node.ctx, ast.Load) else node.value)
+
+    def _chain(self, node: ast.expr, call: ast.Call | None = None) -> Binding | None:
+        """Note a whole chain of attributes once, and go on to whatever it starts from."""
+        start, length = node, 0
+        while isinstance(start, ast.Attribute):
+            start, length = start.value, length + 1
+        if length > MAX_NESTING:
+            raise Unreadable(f"nested more deeply than the limit of {MAX_NESTING} levels")
+        if not isinstance(start, ast.Name):
+            self._visit(start)
+        binding = self._at.scope.resolve(node) if isinstance(node, (ast.Attribute, ast.Name)) else None
+        if binding and not binding.is_instance:
+            deprecated = DEPRECATED.get(".".join(binding.use.parts))
+            self._note(node, binding, "AttributeError", deprecated.rewrite(call) if deprecated and call else None)
+        return binding
+
+    def _Call(self, node: ast.Call) -> None:
+        function = self._chain(node.func, node)
+        arguments: list[ast.AST] = [*node.args, *node.keywords]
+        if named := self._at.scope.named_by_string(node):
+            is_probe = getattr(node.func, "id", None) == "hasattr" or len(node.args) == 3
+            with self._within(guard=guards.CHECK if is_probe else None):
+                self._note(node, named, "AttributeError" if node.args[1:] else "ImportError")
+            arguments = arguments[1:]
+        elif function and not function.is_instance:
+            self._note_arguments(node, function)
+        self._block(arguments)
+
+    def _note_arguments(self, call: ast.Call, function: Binding) -> None:
+        for keyword in (keyword for keyword in call.keywords if keyword.arg):
+            is_literal = isinstance(getattr(keyword.value, "operand", keyword.value), ast.Constant)
+            use = function.use._replace(keyword=keyword.arg, value=ast.unparse(keyword.value) if is_literal else None)
+            self._note(keyword, Binding(use, function.guard), "TypeError")
+        names = tuple(keyword.arg or "" for keyword in call.keywords)
+        if all(names) and not any(isinstance(argument, ast.Starred) for argument in call.args):
+            use = function.use._replace(arguments=(len(call.args), names))
+            self._note(call, Binding(use, function.guard), "TypeError")
+
+    # Assignments
+
+    def _Assign(self, node: ast.Assign) -> None:
+        self._assign(node.targets, node.value, None)
+
+    def _AnnAssign(self, node: ast.AnnAssign) -> None:
+        self._annotations([node.annotation])
+        self._assign([node.target], node.value, self._at.scope.instance_annotated(node.annotation))
+
+    def _NamedExpr(self, node: ast.NamedExpr) -> None:
+        self._assign([node.target], node.value, None)
+
+    def _assign(self, targets: Iterable[ast.expr], value: ast.expr | None, annotated: Binding | None) -> None:
+        self._block([value])
+        binding = self._at.scope.resolve(value) or annotated
+        if binding and not binding.guard:
+            is_probe = isinstance(value, ast.Call) and len(value.args) == 3 and self._at.scope.named_by_string(value)
+            binding = binding._replace(guard=guards.CHECK if is_probe else self._guard_against("AttributeError"))
+        is_flag = isinstance(value, ast.Constant) and (self._at.guard or self._at.caught) and type(value.value) is bool
+        is_check = is_flag or (value is not None and guards.may_be_check(value) and self._guard_of(value))
+        for target in targets:
+            if not isinstance(target, ast.Name):
+                self._visit(target)
+                continue
+            self._bind(target.id, None if is_check and not (binding and binding.guard) else binding)
+            if is_check:
+                self._at.scope.checks.add(target.id)
+
+    def _Global(self, node: ast.Global) -> None:
+        self._at.scope.outer_names.update(dict.fromkeys(node.names, self._at.scope.chain()[-1]))
+
+    # Guards
+
+    def _If(self, node: ast.If | ast.IfExp) -> None:
+        self._visit(node.test)
+        guard = self._guard_of(node.test)
+        for branch in (node.body, node.orelse):
+            with self._within(guard=guard):
+                self._block(branch if isinstance(branch, list) else [branch])
+            guard = None if guard == guards.TYPING else guard
+
+    _IfExp = _If
+
+    def _BoolOp(self, node: ast.BoolOp) -> None:
+        guard = None
+        for value in node.values:
+            with self._within(guard=guard):
+                self._visit(value)
+            guard = guard or self._guard_of(value)
+
+    def _Try(self, node: ast.Try) -> None:
+        caught, seen = guards.survived_by(node.handlers), len(self.sightings)
+        with self._within(caught=caught):
+            self._block(node.body)
+        # The other branches run on one kind of release only, if the body tried something of torch's.
+        is_fallback = any(sighting.guard for sighting in self.sightings[seen:] if len(sighting.use.parts) > 1)
+        with self._within(guard=guards.TRY if is_fallback else None):
+            self._block([*node.handlers, *node.orelse])
+        self._block(node.finalbody)
+
+    _TryStar = _Try
+
+    def _With(self, node: ast.With | ast.AsyncWith) -> None:
+        self._block(node.items)
+        with self._within(caught=guards.suppressed_by(node.items)):
+            self._block(node.body)
+
+    _AsyncWith = _With
+
+    # Scopes
+
+    def _annotations(self, annotations: Iterable[ast.expr | None]) -> None:
+        with self._within(guard=guards.TYPING if self._lazy_annotations else None):
+            self._block(annotations)
+
+    def _FunctionDef(self, node: _Function) -> None:
+        spec = node.args
+        parameters = [p for p in (*spec.posonlyargs, *spec.args, *spec.kwonlyargs, spec.vararg, spec.kwarg) if p]
+        decorators = getattr(node, "decorator_list", [])
+        self._block([*decorators, *spec.defaults, *spec.kw_defaults])
+        self._annotations([*(parameter.annotation for parameter in parameters), getattr(node, "returns", None)])
+        scope = Scope(self._at.scope)
+        for parameter in parameters:
+            is_one = parameter not in (spec.vararg, spec.kwarg)
+            scope.names[parameter.arg] = self._at.scope.instance_annotated(parameter.annotation) if is_one else None
+        guard = self._at.guard or next(filter(None, map(self._guard_of, decorators)), None)
+        self._bodies.append((node, _Context(scope, guard)))
+        if not isinstance(node, ast.Lambda):
+            self._bind(node.name, None)
+
+    _AsyncFunctionDef = _Lambda = _FunctionDef
+
+    def _ClassDef(self, node: ast.ClassDef) -> None:
+        self._block([*node.decorator_list, *node.bases, *node.keywords])
+        with self._within(scope=Scope(self._at.scope, is_class=True)):
+            self._block(node.body)
+        self._bind(node.name, None)
+
+    def _ListComp(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> None:
+        results = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
+        with self._within(scope=Scope(self._at.scope)):
+            self._block([part for loop in node.generators for part in (loop.iter, loop.target, *loop.ifs)] + results)
+
+    _SetComp = _GeneratorExp = _DictComp = _ListComp

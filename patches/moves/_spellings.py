@@ -1,0 +1,130 @@
+"""What `scan` and `explain` must know of how torch is written about: deprecated calls, result types, and wording."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+MAY_DRIFT = re.compile(
+    r"torch_xla|(?:[.,(\\]|import\b|#[^\n]{0,200}\n)\s{0,200}"
+    r"(?:accelerator|amp|(?<!self\.)attention|cpu|distributed|library|scaled_dot_product_attention|sdp_kernel)\b(?!\(\))"
+)
+"""Source without one of these words cannot reach a recorded or deprecated name."""
+
+DEPRECATED_PACKAGES = ("torch.distributed._tensor", "torch.distributed._composable.fsdp")
+
+# Under the spellings that every release has, so that the use of a member says nothing of the class.
+_MESH = ("torch", "distributed", "device_mesh", "DeviceMesh")
+_DTENSOR = ("torch", "distributed", "_tensor", "DTensor")
+RESULT_TYPES = {
+    **dict.fromkeys(("DeviceMesh", "init_device_mesh", "_flatten", "_unflatten"), _MESH),
+    **dict.fromkeys(("DTensor", "distribute_tensor", "from_local", "redistribute"), _DTENSOR),
+}
+"""The class of what a call returns, by the last part of its name."""
+PROPERTY_TYPES = {"device_mesh": _MESH}
+SUBSCRIPTABLE = (_MESH,)
+"""The classes whose items are of the class itself."""
+
+OPERATOR = re.compile(r"\baten(\.|::)\w|\btorch\.ops\.\w|does not have a sharding strategy|Sharding propagation failed")
+
+_PACKAGE = re.compile(r"torch|(?<![a-z])(xla|pt)(?![a-z])")
+_COMPARISON = re.compile(r"version|greater|less|least|newer|older|_(ge|gte|gt|le|lte|lt)(?![a-z])|torch_?2_?\d")
+_FEATURES = "dtensor|fsdp|flex|varlen|mesh|dcp|tensor_parallel|context_parallel"
+_FEATURE = re.compile(rf"(has|have|supports?)_\w*({_FEATURES})|({_FEATURES})\w*_(available|supported)")
+
+
+def is_version_check(words: str) -> bool:
+    """Whether a condition made of these names and constants asks which release is installed."""
+    words = words.lower()
+    if re.search(r"version (cuda|hip)|(cuda|hip) version", words):
+        return False
+    is_comparison = _PACKAGE.search(words) and _COMPARISON.search(words)
+    return bool(is_comparison or ("version" in words and re.search(r"\b2[. ]\d", words)) or _FEATURE.search(words))
+
+
+def class_in_census(name: str) -> str:
+    """The recorded class behind a name in an error: `fully_shard` makes up a class for each module."""
+    return "FSDPModule" if re.fullmatch(r"FSDP(?!Param|State|Comm|MeshInfo)\w+", name) else name
+
+
+Arguments = Mapping[str, ast.expr]
+
+
+class Deprecated(NamedTuple):
+    replacement: str
+    parameters: Sequence[str]
+    translate: Callable[[Arguments], Sequence[str]]
+
+    def rewrite(self, call: ast.Call) -> str | None:
+        """The call in the new spelling, unless its arguments are unpacked or wrong."""
+        given = {**dict(zip(self.parameters, call.args)), **{str(k.arg): k.value for k in call.keywords}}
+        is_plain = len(given) == len(call.args) + len(call.keywords) and set(given) <= set(self.parameters)
+        if not is_plain or any(isinstance(argument, ast.Starred) for argument in call.args):
+            return None
+        return f"{self.replacement}({', '.join(self.translate(given))})"
+
+
+def _keywords(given: Arguments) -> list[str]:
+    return [f"{name}={ast.unparse(value)}" for name, value in given.items()]
+
+
+def _is_literally(flag: ast.expr | None, truth: bool) -> bool:
+    return isinstance(flag, ast.Constant) and bool(flag.value) is truth
+
+
+_BACKENDS = {
+    "enable_flash": "FLASH_ATTENTION",
+    "enable_math": "MATH",
+    "enable_mem_efficient": "EFFICIENT_ATTENTION",
+    "enable_cudnn": "CUDNN_ATTENTION",
+}
+
+
+def _backends(given: Arguments) -> list[str]:
+    flags = {f"torch.nn.attention.SDPBackend.{b}": given.get(name, ast.Constant(True)) for name, b in _BACKENDS.items()}
+    items = [
+        backend if _is_literally(flag, True) else f"*([{backend}] if {_operand(flag)} else [])"
+        for backend, flag in flags.items()
+        if not _is_literally(flag, False)
+    ]
+    return [f"[{', '.join(items)}]"]
+
+
+def _operand(flag: ast.expr) -> str:
+    return f"({ast.unparse(flag)})" if isinstance(flag, (ast.IfExp, ast.Lambda)) else ast.unparse(flag)
+
+
+def _autocast(device: str, dtype: str) -> Deprecated:
+    def translate(given: Arguments) -> list[str]:
+        # The old default is fixed. The new one is the type of the enclosing autocast, if there is one.
+        keeps_default = "dtype" not in given and not _is_literally(given.get("enabled"), False)
+        return [f'"{device}"', *_keywords(given), *([f"dtype={dtype}"] if keeps_default else [])]
+
+    return Deprecated("torch.amp.autocast", ("enabled", "dtype", "cache_enabled"), translate)
+
+
+def _grad_scaler(device: str) -> Deprecated:
+    parameters = ("init_scale", "growth_factor", "backoff_factor", "growth_interval", "enabled")
+    return Deprecated("torch.amp.GradScaler", parameters, lambda given: [f'"{device}"', *_keywords(given)])
+
+
+def _decorator(name: str, *parameters: str) -> Deprecated:
+    return Deprecated(f"torch.amp.{name}", parameters, lambda given: [*_keywords(given), 'device_type="cuda"'])
+
+
+_AMP = {
+    "cuda.amp.autocast_mode.autocast": _autocast("cuda", "torch.float16"),
+    "cpu.amp.autocast_mode.autocast": _autocast("cpu", "torch.bfloat16"),
+    "cuda.amp.grad_scaler.GradScaler": _grad_scaler("cuda"),
+    "cpu.amp.grad_scaler.GradScaler": _grad_scaler("cpu"),
+    "cuda.amp.autocast_mode.custom_fwd": _decorator("custom_fwd", "fwd", "cast_inputs"),
+    "cuda.amp.autocast_mode.custom_bwd": _decorator("custom_bwd", "bwd"),
+}
+DEPRECATED = {
+    "torch.backends.cuda.sdp_kernel": Deprecated("torch.nn.attention.sdpa_kernel", tuple(_BACKENDS), _backends),
+    **{f"torch.{name}": how for name, how in _AMP.items()},
+    **{"torch." + re.sub(r"amp\.\w+", "amp", name): how for name, how in _AMP.items()},
+}
+"""Every recorded release has both spellings."""

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from ._catalogue import Patterns
 from ._default import engine
-from ._engine import describe_failure
-from ._errors import PatchError, UsageError
-from ._patch import Patch, State, Status
+from ._errors import UsageError
+from ._patch import Patch, Status
 
 if TYPE_CHECKING:
     from ._report import Report
@@ -27,11 +26,8 @@ def apply(only: Patterns = "*", *, exclude: Patterns = (), strict: bool | None =
     current = engine()
     selection = current.selection.turn_on(current.catalogue, only).turn_off(current.catalogue, exclude, "excluded")
     current.select(selection if strict is None else replace(selection, strict=strict))
-    statuses = current.statuses()
-    failed = [status for status in statuses if status.state is State.FAILED]
-    if failed and current.selection.strict:
-        raise PatchError(describe_failure(failed[0]))
-    return statuses
+    current.raise_if_strict()
+    return current.statuses()
 
 
 def revert(only: Patterns = "*") -> list[Status]:

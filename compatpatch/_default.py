@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from . import _startup
-from ._discovery import add_plugins, builtin_patches
+from ._discovery import add_all, modules_below, plugins
 from ._engine import Engine
 from ._errors import UsageError
 from ._lock import ImportSafeLock
@@ -26,8 +26,9 @@ def engine() -> Engine:
         if settings.log_level is not None:
             show_messages(settings.log_level)
         _engine = Engine(_startup.watcher, settings, tested_versions())
-        _engine.add(builtin_patches())
-        add_plugins(_engine.add)
+        add_all(_engine.add, modules_below())
+        if not settings.all_disabled:  # which must also rescue a job from a plug-in that hangs
+            add_all(_engine.add, plugins())
         _warn_of_unknown_ids(_engine, settings)
         if _startup.all_requested:
             _engine.select(_engine.selection.turn_on(_engine.catalogue, "*"), late=False)

@@ -61,7 +61,8 @@ class Edits:
             self.set(module, name, value)
         # Looking under every name takes milliseconds. It is for user code, which has had no turn unless we are late.
         for holder, alias in _references(original, None if self.late else name):
-            self.set(holder, alias, value)
+            if holder is module or vars(holder) is not getattr(value, "__globals__", None):  # or it would call itself
+                self.set(holder, alias, value)
         before = {(id(holder), alias) for holder, alias in _references(value, None if self.late else name)}
 
         def undo_later_imports() -> None:

@@ -64,6 +64,18 @@ class Engine:
             while [patch for patch in self.catalogue if self._try(patch, late)]:
                 pass
 
+    def raise_if_strict(self) -> None:
+        """Raise for a failure, however old: the first error may have been caught and the import tried again."""
+        if self.selection.strict:
+            for status in list(self._outcomes.values()):
+                if status.state is State.FAILED:
+                    raise PatchError(_describe_failure(status))
+
+    def after_import(self) -> None:
+        if threading.get_ident() not in self._running:
+            self.settle()
+            self.raise_if_strict()
+
     def statuses(self) -> list[Status]:
         with self._lock.held():
             return [self._status(patch) for patch in self.catalogue]
@@ -152,8 +164,8 @@ class Engine:
         self._outcomes[status.id] = status
         logger.debug("%s failed", status.id, exc_info=cause)
         if self.selection.strict:
-            raise PatchError(describe_failure(status)) from cause
-        warn(describe_failure(status))
+            raise PatchError(_describe_failure(status)) from cause
+        warn(_describe_failure(status))
 
     def _revert_those_off(self) -> None:
         gone = set(self._off)
@@ -178,6 +190,6 @@ class Engine:
             warn(f"An edit of {patch_id} could not be undone: {one_line(error)}")
 
 
-def describe_failure(status: Status) -> str:
+def _describe_failure(status: Status) -> str:
     risk = f" At risk of being silently wrong: {status.patch.at_risk}" if status.patch.at_risk else ""
     return f"Patch {status.id} failed and is not in effect ({status.reason}).{risk}"

@@ -24,6 +24,10 @@ class Settings:
     strict: bool = False
     log_level: int | None = None
 
+    @property
+    def all_disabled(self) -> bool:
+        return "*" in self.disable
+
     @classmethod
     def read(cls, environment: Mapping[str, str]) -> Settings:
         # `docker run --env-file` keeps quotes as part of the value.

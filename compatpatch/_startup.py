@@ -15,7 +15,7 @@ all_requested = False
 
 
 def _on_import() -> None:
-    _without_breaking_the_import(lambda: import_module("._default", __package__).engine().settle())
+    _without_breaking_the_import(lambda: import_module("._default", __package__).engine().after_import())
 
 
 def _without_breaking_the_import(step: "Callable[[], object]") -> None:
@@ -38,6 +38,11 @@ watcher = ImportWatcher(_on_import)
 
 def request_all() -> None:
     global all_requested
+    if os.environ.get("COMPATPATCH_DISABLE"):
+        from ._settings import Settings
+
+        if Settings.read(os.environ).all_disabled:
+            return
     packages = patched_packages()
     watcher.watch(packages)
     if f"{__package__}._default" in sys.modules or any(package in sys.modules for package in packages):

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from . import _api
+from . import _api, _startup
 from ._errors import one_line
 from ._isolation import ChildFailed, run_isolated
 from ._patch import Patch, State
@@ -31,6 +31,7 @@ def survey(torch: str | None = None) -> Report:
         report = _api.report(torch=torch)
         return replace(report, problems=(*report.problems, *problems))
 
+    _startup.all_requested = False  # under `run` or `enable`, strict mode would end the report at the first failure
     _api.status()  # loads the settings, whose warnings are to be seen
     report = without_imports()
     try:

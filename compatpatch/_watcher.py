@@ -66,11 +66,14 @@ class ImportWatcher:
         finally:
             self._importing.discard(key)
         parent, _, child = name.rpartition(".")
-        if parent in sys.modules and name in sys.modules:  # as the import system is about to; patches need it now
-            setattr(sys.modules[parent], child, sys.modules[name])
+        siblings = vars(sys.modules[parent]) if parent in sys.modules else {}
+        siblings[child] = sys.modules.get(name, module)  # as the import system is about to; patches need it now
         self._executed.add(name)
         try:
             self._on_import()
+        except BaseException:
+            siblings.pop(child, None)
+            raise
         finally:
             self._executed.discard(name)
 

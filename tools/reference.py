@@ -11,7 +11,7 @@ import json
 import subprocess
 from collections.abc import Iterator
 
-from compatpatch._discovery import builtin_patches
+from compatpatch._discovery import modules_below
 from compatpatch._patch import Patch
 from compatpatch._upgrade import MEASURED, measured_states
 
@@ -42,7 +42,7 @@ def measure() -> None:
 
 
 def page() -> str:
-    patches = sorted(builtin_patches(), key=lambda patch: patch.id)
+    patches = sorted((patch for module in modules_below() for patch in module.load()), key=lambda patch: patch.id)
     blocks = [INTRODUCTION.rstrip(), *_tables(patches)]
     for area, members in itertools.groupby(patches, lambda patch: patch.id.partition(".")[0]):
         blocks += [f"## {area}", *map(_entry, members)]

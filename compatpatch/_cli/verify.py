@@ -28,8 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if not (math.isfinite(options.timeout) and 0 < options.timeout <= 86400):
         raise UsageError("--timeout must be more than 0 seconds and at most a day.")
-    chosen = engine().catalogue.choose(options.patches or "*")
     report = survey()
+    chosen = engine().catalogue.choose(options.patches or "*")
+    problems = report.problems if report.versions else ("No package that compatpatch patches is installed.",)
     rows = [row for row in to_verify(report) if row.id in chosen]
     prepare(row.id for row in rows)
 
@@ -46,13 +47,13 @@ def run(options: argparse.Namespace) -> int:
                 shared = errors.is_terminal and out.is_terminal
                 (errors if shared else out).print(_line(verdict, width), style=_style(verdict), soft_wrap=True)
 
-    ok = not report.problems and not any(verdict.result in BROKEN for verdict in verdicts)
+    ok = not problems and not any(verdict.result in BROKEN for verdict in verdicts)
     if options.json:
         results = [asdict(verdict) for verdict in verdicts]
         header = {"schema_version": SCHEMA_VERSION, "ok": ok, "fingerprint": report.fingerprint}
-        print_json({**header, "problems": report.problems, "results": results})
+        print_json({**header, "problems": problems, "results": results})
     else:
-        for problem in report.problems:
+        for problem in problems:
             out.print(problem, style="red", soft_wrap=True)
         counts = Counter(verdict.result.replace("-", " ") for verdict in verdicts)
         out.print(", ".join(f"{count} {result}" for result, count in counts.items()) or "No patch is active here.")

@@ -10,9 +10,11 @@ import torch
 from torch.distributed.tensor import DTensor, Replicate
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._redistribute import redistribute_local_tensor
+from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 
 from ._internals import dispatcher, propagator
 from ._planning import Plan, make_plan, meta_of
+from ._registration import is_static
 from ._strategies import leaves
 
 _CACHED_PLANS = 4096
@@ -31,6 +33,8 @@ def dispatch(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         moved = list(map(_move, own, specs, plan.inputs))
         local_args, local_kwargs = _substitute(args, kwargs, iter(moved))
         result = op(*local_args, **local_kwargs)
+        if plan.trusts_keywords and not _is_tracing():
+            _check_shapes(op, result, plan)
         for index, afterwards in plan.written.items():
             written = _move(moved[index], afterwards, specs[index])
             if written is not own[index]:
@@ -46,11 +50,14 @@ def dispatch(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 class _Call:
-    """A call as a cache key. Every argument counts: the strategy may have looked at any."""
+    """A call as a cache key. The strategy may have looked at any argument, so nearly all count."""
 
     def __init__(self, op: Any, strategy: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.arguments = op, strategy, args, kwargs
-        self._key = op, id(strategy), _frozen(args), tuple(kwargs), _frozen(tuple(kwargs.values()))
+        values: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
+        if op._schema.is_mutable:  # an optimiser's floats change at every step
+            values = {k: float if isinstance(v, float) and not is_static(op, k) else v for k, v in values.items()}
+        self._key = op, id(strategy), tuple(values), _frozen(list(values.values()))
         self._hash = hash(self._key)
 
     def __hash__(self) -> int:
@@ -74,9 +81,19 @@ def _plan(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan:
     strategy = propagator().op_strategy_funcs.get(op)
     if strategy is None:
         raise NotImplementedError(f"Operator {op} does not have a sharding strategy registered.")
-    if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None:
+    if _is_tracing():
         return make_plan(op, strategy, args, kwargs)  # a traced call may have symbolic sizes
     return cached_plan(_Call(op, strategy, args, kwargs))
+
+
+def _is_tracing() -> bool:
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+
+def _check_shapes(op: Any, result: Any, plan: Plan) -> None:
+    for local, spec in zip(leaves([result]), plan.outputs):
+        if spec and local.shape != compute_local_shape_and_global_offset(spec.shape, spec.mesh, spec.placements)[0]:
+            raise RuntimeError(f"The strategy of {op} must place its keyword tensors: as they are, they do not fit.")
 
 
 def _spec_of(op: Any, tensor: Any, mesh: Any) -> Any:

@@ -14,6 +14,9 @@ from ._strategies import leaves, strategies_in
 _FILTERS = ("is_valid_strategy_cb", "full_mesh_strategy_filter")  # from 2.9, and from 2.14
 _SINCE = {"allow_unbacked_sharding": "2.11", "allow_uneven_sharding": "2.12", "different_mesh_args": "2.12"}
 
+keywords_are_handled = False
+"""Until a patch redistributes keyword tensors, torch's error on their rows prevents a wrong result."""
+
 
 def for_any_inputs(expand: Callable[..., Any]) -> Callable[..., Any]:
     """Let the rows place keyword tensors or leave them out, count the tensors of lists, and hold None."""
@@ -28,7 +31,7 @@ def for_any_inputs(expand: Callable[..., Any]) -> Callable[..., Any]:
             return expand(mesh, op_schema, rows, **options)
         placed = sum(placement is not None for placement in rows[0][outputs:])
         counted = len(op_schema.args_strategy) + (len(op_schema.kwargs_strategy) if counts_keywords else 0)
-        if placed == counted and (accepts_none or None not in rows[0]):
+        if not keywords_are_handled or (placed == counted and (accepts_none or None not in rows[0])):
             return expand(mesh, op_schema, rows, **options)
 
         # Show torch a call with the placed tensors as its positional arguments, and rows without None.
@@ -47,7 +50,8 @@ def _placed_inputs(op_schema: Any, placed: int) -> tuple[Any, ...]:
     outs = {argument.name for argument in op_schema.op._schema.arguments if argument.is_out}
     read = strategies_in(value for name, value in op_schema.kwargs_schema.items() if name not in outs)
     keyword = strategies_in(op_schema.kwargs_schema.values())
-    if placed - len(positional) not in (0, len(read), len(keyword)):
+    outs_come_last = all(first is second for first, second in zip(read, keyword))
+    if placed - len(positional) not in (0, len(read) if outs_come_last else 0, len(keyword)):
         raise AssertionError(
             f"The strategy of {op_schema.op} places {placed} inputs, "
             f"but the call has {len(positional)} positional and {len(keyword)} keyword tensors."

@@ -13,7 +13,7 @@ from compatpatch import Edits
 Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
 _our_handlers: dict[Any, Handler] = {}
-_tables: dict[int, dict[Any, Handler]] = {}  # each dictionary that has been the table, as it may be put back
+_tables: dict[int, dict[Any, Handler]] = {}  # each dictionary that we have written to, as it may be put back
 
 
 def dispatcher() -> Any:
@@ -61,6 +61,6 @@ def set_handler(edits: Edits, op: Any, handler: Handler) -> None:
 
 def restore_handlers(table: dict[Any, Handler]) -> None:
     """Put back those of our handlers that someone has dropped from the table."""
-    _tables[id(table)] = table
-    for op, handler in _our_handlers.items():
-        table.setdefault(op, handler)
+    for op in _our_handlers.keys() - table.keys():
+        _tables[id(table)] = table
+        table[op] = _our_handlers[op]

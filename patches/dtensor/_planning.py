@@ -32,6 +32,8 @@ class Plan:
     returned: dict[int, int]
     """For each leaf of the result that is one of those arguments: that index."""
     fake_result: Any
+    trusts_keywords: bool
+    """Whether the strategy left keyword tensors unplaced, so that only the result can show that they fitted."""
 
 
 def make_plan(op: Any, strategy: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan:
@@ -45,16 +47,18 @@ def make_plan(op: Any, strategy: Any, args: tuple[Any, ...], kwargs: dict[str, A
 
     fake_inputs, fake_result = _run_on_fake_tensors(OpSchema(op, args, kwargs))
     offered = _ask(op, strategy, args, kwargs)
+    positional = sum(not argument.kwarg_only for argument in arguments)
     if isinstance(offered, TupleStrategy):
-        wanted, placed = _choose_for_each_element(op, offered, values)
+        groups = list(filter(None, specs_by_argument))
+        wanted, placed = _choose_for_each_element(op, offered, groups, sum(map(bool, specs_by_argument[: len(args)])))
     else:
-        wanted, placed = _choose(op, offered, current)
+        wanted, placed = _choose(op, offered, current, positional)
     outputs = _output_specs(op, placed, fake_result)
 
-    context = [*wanted, *filter(None, outputs)]
-    if len(wanted) < sum(not argument.kwarg_only for argument in arguments):
+    if len(wanted) < positional:
         raise RuntimeError(f"The strategy of {op} places {len(wanted)} inputs, fewer than the call's tensors.")
-    wanted += [_unplaced_keyword(spec, context, outputs) for spec in current[len(wanted) :]]
+    unplaced = list(zip(arguments, current))[len(wanted) :]
+    wanted += [_unplaced_keyword(op, argument, spec, wanted, outputs) for argument, spec in unplaced]
     inputs = [want.shallow_copy_with_tensor_meta(have.tensor_meta) for want, have in zip(wanted, current)]
     for want, have in zip(inputs, current):
         if want.mesh != have.mesh:
@@ -68,7 +72,7 @@ def make_plan(op: Any, strategy: Any, args: tuple[Any, ...], kwargs: dict[str, A
             if outputs[out].shape != current[i].shape:
                 raise RuntimeError(f"{op}: a DTensor cannot be resized. Give `{arguments[i].name}` the result's shape.")
             inputs[i] = outputs[out]
-    return Plan(inputs, outputs, written, returned, fake_result)
+    return Plan(inputs, outputs, written, returned, fake_result, trusts_keywords=bool(unplaced))
 
 
 def as_strategy(value: Any) -> Any:
@@ -101,12 +105,12 @@ def _run_on_fake_tensors(schema: Any) -> tuple[list[Any], Any]:
     return [leaf for leaf in leaves(given) if isinstance(leaf, torch.Tensor)], result
 
 
-def _choose(op: Any, offered: Any, current: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+def _choose(op: Any, offered: Any, current: Sequence[Any], positional: int) -> tuple[list[Any], list[Any]]:
     """Return the input and output specs of the cheapest choice. Of equals, one that moves nothing wins."""
 
     def inputs_of(choice: Any) -> list[Any]:
-        if choice.input_specs is None:  # by torch's convention, every input follows the output
-            return [choice.output_spec] * len(current)
+        if choice.input_specs is None:  # by torch's convention, every positional input follows the output
+            return [choice.output_spec] * positional
         return [spec for spec in choice.input_specs if spec is not None]
 
     def price(choice: Any) -> tuple[float, bool]:
@@ -119,11 +123,10 @@ def _choose(op: Any, offered: Any, current: Sequence[Any]) -> tuple[list[Any], l
     return inputs_of(best), list(leaves([best.output_specs]))
 
 
-def _choose_for_each_element(op: Any, offered: Any, values: list[Any]) -> tuple[list[Any], list[Any]]:
+def _choose_for_each_element(op: Any, offered: Any, groups: list[Any], positional: int) -> tuple[list[Any], list[Any]]:
     """As for the `_foreach` operators: the nth strategy places the nth tensor of every list, and the first the rest."""
-    groups = [specs for value in values if (specs := [s for s in leaves([value]) if isinstance(s, DTensorSpec)])]
     chosen = [
-        _choose(op, child, [group[min(n, len(group) - 1)] for group in groups])
+        _choose(op, child, [group[min(n, len(group) - 1)] for group in groups], positional)
         for n, child in enumerate(children(offered))
     ]
     placed = range(min(len(groups), len(chosen[0][0])))
@@ -132,30 +135,38 @@ def _choose_for_each_element(op: Any, offered: Any, values: list[Any]) -> tuple[
 
 
 def _output_specs(op: Any, placed: list[Any], fake_result: Any) -> list[Any]:
-    """Match the strategy's output specs with the result: one for all, a leaf, a tensor or a declared result."""
+    """Match the strategy's output specs with the result: one for all, or one a leaf, a tensor or a declared result."""
     results = list(leaves([fake_result]))
-    tensors = [isinstance(result, torch.Tensor) for result in results]
-    if len(placed) == 1 or not any(tensors):
-        placed = (placed or [None])[:1] * len(results)
-    elif len(placed) == sum(tensors):
-        remaining = iter(placed)
-        placed = [next(remaining) if is_tensor else None for is_tensor in tensors]
-    elif len(placed) != len(results):
-        if len(placed) != len(op._schema.returns):
-            raise RuntimeError(f"The strategy of {op} places {len(placed)} results, but there are {len(results)}.")
-        placed = [spec for spec, result in zip(placed, fake_result) for _ in leaves([result])]
-    return [
-        spec.shallow_copy_with_tensor_meta(meta_of(result)) if spec and is_tensor else None
-        for spec, result, is_tensor in zip(placed, results, tensors)
-    ]
+    tensors = [index for index, result in enumerate(results) if isinstance(result, torch.Tensor)]
+    readings = []  # each a spec for every tensor
+    if len(placed) == 1 or not tensors:
+        readings.append(placed[:1] * len(tensors))
+    if len(placed) == len(tensors):
+        readings.append(placed)
+    if len(placed) == len(results):
+        readings.append([placed[index] for index in tensors])
+    if len(placed) == len(op._schema.returns) > 1:
+        by_leaf = [spec for spec, result in zip(placed, fake_result) for _ in leaves([result])]
+        readings.append([by_leaf[index] for index in tensors])
+    if not readings:
+        raise RuntimeError(f"The strategy of {op} places {len(placed)} results, but there are {len(results)}.")
+    if len({tuple(spec and spec.placements for spec in reading) for reading in readings}) > 1:
+        raise RuntimeError(
+            f"The {len(placed)} output placements of {op} could be one a tensor or one a declared result, "
+            "and for this call the two differ."
+        )
+    specs = dict(zip(tensors, readings[0]))
+    return [(spec := specs.get(i)) and spec.shallow_copy_with_tensor_meta(meta_of(r)) for i, r in enumerate(results)]
 
 
-def _unplaced_keyword(spec: Any, context: list[Any], outputs: list[Any]) -> Any:
+def _unplaced_keyword(op: Any, argument: Any, spec: Any, inputs: list[Any], outputs: list[Any]) -> Any:
     """A keyword tensor that the strategy does not place stays as it is, unless that cannot give the result."""
+    others = [other for other in (*inputs, *outputs) if other and other.mesh == spec.mesh]
 
     def placement(dim: int, own: Any) -> Any:
-        all_replicated = all(other.placements[dim].is_replicate() for other in context if other.mesh == spec.mesh)
-        stays_partial = any(output.placements[dim].is_partial() for output in filter(None, outputs))
-        return Replicate() if all_replicated or (own.is_partial() and not stays_partial) else own
+        beside = [other.placements[dim] for other in others]
+        if own.is_partial() and any(other.is_partial() for other in beside) and not argument.is_out:
+            raise RuntimeError(f"The strategy of {op} must place `{argument.name}`: it is Partial, as are others.")
+        return Replicate() if own.is_partial() or all(other.is_replicate() for other in beside) else own
 
     return DTensorSpec(spec.mesh, tuple(itertools.starmap(placement, enumerate(spec.placements))))

@@ -10,6 +10,7 @@ from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
 from torch.distributed.tensor._ops import utils
 
 from ._internals import propagator
+from ._registration import may_decide_the_plan
 from ._strategies import as_specs, is_inplace, leaves, mesh_of
 
 __all__ = ["register_sharding"]
@@ -23,18 +24,13 @@ def register_sharding(op: Any) -> Callable[[Callable[..., Any]], Callable[..., A
 
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
         for overload in op if isinstance(op, list) else [op]:
-            # The function sees every argument, so any but a float may decide the plan. Floats change at every step.
-            deciding = [(i, a) for i, a in enumerate(overload._schema.arguments) if _may_decide(str(a.type))]
-            first = min((i for i, a in deciding if not a.kwarg_only), default=len(overload._schema.arguments))
-            info = RuntimeSchemaInfo(first, [a.name for _, a in deciding if a.kwarg_only] or None, needs_pytree=True)
+            arguments = overload._schema.arguments
+            first = next((i for i, argument in enumerate(arguments) if may_decide_the_plan(argument)), len(arguments))
+            info = RuntimeSchemaInfo(first, needs_pytree=True)
             propagator().register_op_strategy(overload, functools.partial(custom_strategy, function), info)
         return function
 
     return register
-
-
-def _may_decide(type_name: str) -> bool:
-    return not any(word in type_name for word in ("Tensor", "float", "number"))
 
 
 def custom_strategy(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -19,14 +19,14 @@ def on_registration(edits: Edits, notice: Callable[[Any], None]) -> None:
     def then_notice(register: Any) -> Any:
         def wrapper(self: Any, op_overload: Any, strategy_func: Any, *args: Any, **kwargs: Any) -> None:
             register(self, op_overload, strategy_func, *args, **kwargs)
-            if self is propagator() and _is_from_outside(strategy_func):
+            if self is propagator() and _is_from_outside(op_overload, strategy_func):
                 notice(op_overload)
 
         return wrapper
 
     edits.wrap(type(propagator()), "register_op_strategy", then_notice)
     for op, strategy in list(propagator().op_strategy_funcs.items()):
-        if _is_from_outside(strategy):
+        if _is_from_outside(op, strategy):
             notice(op)
 
 
@@ -37,12 +37,27 @@ def sharding_function(strategy: Any) -> Any:
     return None
 
 
-def _is_from_outside(strategy: Any) -> bool:
+def is_static(op: Any, argument: int | str) -> bool:
+    """Whether the registration makes the argument, given by position or by keyword, a part of torch's cache key."""
+    info = propagator().op_to_schema_info.get(op)
+    if info is None:
+        return False
+    return argument >= info.static_argnum if isinstance(argument, int) else argument in (info.static_kwargkey or ())
+
+
+def may_decide_the_plan(argument: Any) -> bool:
+    """For a declared argument: is it a dimension, a size, a flag or a mode, rather than a value to compute with?"""
+    return not any(word in str(argument.type) for word in ("Tensor", "float", "number"))
+
+
+def _is_from_outside(op: Any, strategy: Any) -> bool:
     function = sharding_function(strategy) or strategy
     while isinstance(function, functools.partial):
         function = function.func
     module = getattr(function, "__module__", None) or ""
-    return not module.startswith(("torch.", "compatpatch.patches.sharding.", "compatpatch.patches.npu."))
+    if module.startswith("torch."):  # one of torch's own, unless it was borrowed for another operator
+        return not str(op).startswith(("aten.", "prims."))
+    return not module.startswith(("compatpatch.patches.sharding.", "compatpatch.patches.npu."))
 
 
 @functools.cache

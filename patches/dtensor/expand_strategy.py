@@ -32,16 +32,16 @@ def check(mesh: Any) -> None:
     from ._planning import as_strategy
 
     rows = as_strategy(DTensor.from_local(torch.ones(2), mesh, [Shard(0)])._spec)
-    schema = OpSchema(torch.ops.aten.searchsorted.Tensor, (rows, rows), {"sorter": rows})
-    for inputs in (2, 3):
-        choices = [[placement] * (1 + inputs) for placement in (Replicate(), Shard(0))]
-        assert [len(choice.input_specs) for choice in expand(mesh, schema, choices).strategies] == [inputs] * 2
+    schema = OpSchema(torch.ops.aten.neg.default, (rows,), {})
+    for option in ("is_valid_strategy_cb", "full_mesh_strategy_filter"):
+        kept = expand(mesh, schema, [[Replicate()] * 2, [Shard(0)] * 2], **{option: lambda _, out: out.is_sharded()})
+        assert [choice.output_spec.placements for choice in kept.strategies] == [(Shard(0),)]
 
 
 PATCH = Patch(
     id="dtensor.expand-strategy",
-    summary="`expand_to_full_mesh_op_strategy` takes rows with or without keyword tensors, and any release's options.",
-    symptom="AssertionError in expand_to_full_mesh_op_strategy: len(input_specs) == len(input_args_strategy)",
+    summary="`expand_to_full_mesh_op_strategy` takes the options of every release, and rows for keyword tensors.",
+    symptom="TypeError: expand_to_full_mesh_op_strategy() got an unexpected keyword argument 'is_valid_strategy_cb'",
     target=DTENSOR,
     requires=[PUBLIC_PACKAGE],
     apply=apply,

@@ -14,6 +14,7 @@ from . import DTENSOR, PUBLIC_PACKAGE
 
 
 def apply(edits: Edits) -> None:
+    from . import _expand
     from ._internals import dispatcher, set_handler
     from ._registration import on_registration
 
@@ -24,6 +25,7 @@ def apply(edits: Edits) -> None:
             set_handler(edits, op, dispatch)
             edits.on_revert(cached_plan.cache_clear)
 
+    edits.set(_expand, "keywords_are_handled", True)
     on_registration(edits, take_over)
 
 
@@ -39,9 +41,21 @@ def _torch_mishandles(op: Any) -> bool:
     tensors = [argument for argument in op._schema.arguments if "Tensor" in str(argument.type)]
     if any(argument.kwarg_only for argument in tensors) or not op._schema.returns or _has_list(op._schema.returns):
         return True
+    if _is_keyed_too_loosely(op):
+        return True
     info = propagator().op_to_schema_info.get(op)
     shows_lists = "use_val_from_redistribute_schema" in OutputSharding.__dataclass_fields__  # both came with 2.9
     return _has_list(tensors) and not (shows_lists and info is not None and info.needs_pytree)
+
+
+def _is_keyed_too_loosely(op: Any) -> bool:
+    """`register_sharding` shows its function every argument, but keys the plan on integers and what follows them."""
+    from ._internals import propagator
+    from ._registration import is_static, may_decide_the_plan, sharding_function
+
+    deciding = [a.name if a.kwarg_only else i for i, a in enumerate(op._schema.arguments) if may_decide_the_plan(a)]
+    is_registered_so = sharding_function(propagator().op_strategy_funcs[op]) is not None
+    return is_registered_so and not all(is_static(op, argument) for argument in deciding)
 
 
 def _has_list(arguments: Any) -> bool:

@@ -21,22 +21,40 @@ def probe() -> bool:
 
 def apply(edits: Edits) -> None:
     from torch.distributed.tensor._op_schema import TupleStrategy
-    from torch.utils._pytree import register_pytree_node
+    from torch.utils import _pytree
 
-    edits.on_revert(lambda: _deregister(TupleStrategy))
-    register_pytree_node(  # in optree's registry too, where that is installed
+    wanted_by_others = False
+
+    def tolerate_a_second(register: Any) -> Any:
+        """torch_npu, and many a team's own backport, register it too. It then stays after a revert."""
+
+        def wrapper(cls: Any, *args: Any, **kwargs: Any) -> None:
+            nonlocal wanted_by_others
+            if cls is TupleStrategy:
+                wanted_by_others = True
+            else:
+                register(cls, *args, **kwargs)
+
+        return wrapper
+
+    def deregister() -> None:
+        if not wanted_by_others:
+            _deregister(TupleStrategy)
+
+    edits.on_revert(deregister)
+    _pytree.register_pytree_node(  # in optree's registry too, where that is installed
         TupleStrategy,
         lambda node: (list(node.childs), None),
         lambda children, _: TupleStrategy(tuple(children)),
         serialized_type_name=_NAME,
     )
+    for registry in filter(None, (_pytree, sys.modules.get("torch.utils._cxx_pytree"))):
+        edits.wrap(registry, "register_pytree_node", tolerate_a_second)
 
 
 def _deregister(node_type: Any) -> None:
     from torch.utils import _pytree
 
-    if "torch_npu.distributed.tensor._dtensor_patch" in sys.modules:
-        return  # torch_npu needs the node too, and skipped its own registration when it found ours
     _pytree.SUPPORTED_NODES.pop(node_type, None)
     _pytree.SUPPORTED_SERIALIZED_TYPES.pop(node_type, None)
     _pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE.pop(_NAME, None)

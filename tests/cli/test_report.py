@@ -139,3 +139,9 @@ def test_a_closed_pipe_ends_it_quietly(sandbox):
 def test_bad_arguments_get_one_line(sandbox, arguments, message):
     result = sandbox.cli(*arguments)
     assert result.returncode == 2 and message in result.stderr and result.stderr.count("\n") == 1
+
+
+def test_strict_mode_under_run_does_not_stop_the_report(sandbox):
+    sandbox.plugin("raise RuntimeError('oops')")
+    result = sandbox.cli("run", sys.executable, "-m", "compatpatch", "report", COMPATPATCH_STRICT="1")
+    assert result.returncode == 0 and "oops" in result.stdout

@@ -64,3 +64,7 @@ def test_a_torch_that_cannot_be_imported_is_a_failure(sandbox):
     sandbox.write("torch/__init__.py", "raise ImportError('undefined symbol')")
     result = sandbox.cli("verify")
     assert result.returncode == 1 and "undefined symbol" in result.stdout
+
+
+def test_so_is_an_environment_without_torch(sandbox):
+    assert sandbox.cli("verify").returncode == 1

@@ -13,7 +13,7 @@ from compatpatch._watcher import ImportWatcher
 
 class Rig:
     def __init__(self):
-        self.watcher = ImportWatcher(lambda: self.engine.settle())
+        self.watcher = ImportWatcher(lambda: self.engine.after_import())
         self.engine = Engine(self.watcher, Settings(), {"toy": ["1.0", "2.0"]})
 
     def add(self, patch_id="toy.fix", **fields):

@@ -77,6 +77,12 @@ def test_a_shared_constant_or_builtin_is_replaced_in_one_module_only(rig, core, 
         assert (core.setting, toy.setting) == (tuple, shared)
 
 
+def test_a_replacement_keeps_its_own_import_of_the_original(rig, sandbox, core, edits):
+    sandbox.write("toy_fix.py", "from toy.core import double\ndef better(x): return double(x) + 1\n")
+    edits.replace(core, "double", rig.load("toy_fix").better)
+    assert core.double(1) == 3
+
+
 def test_slots_and_registry_entries_are_restored(core, edits):
     slotted, registry = core.Slotted(), {"kept": 1, "removed": 2}
     edits.set(slotted, "value", 1)

@@ -108,6 +108,16 @@ def test_strict_mode_raises_after_rolling_back(rig):
     assert isinstance(caught.value.__cause__, KeyError) and toy.__version__ == "1.5"
 
 
+def test_strict_mode_is_not_lost_when_a_library_catches_the_error(rig, sandbox):
+    sandbox.write("toy/part.py")
+    rig.add(target="toy.part", apply=break_halfway)
+    rig.engine.selection = replace(rig.engine.selection, strict=True)
+    rig.apply()
+    for _ in range(2):
+        with pytest.raises(PatchError):
+            exec("from toy import part")
+
+
 def test_an_interrupt_is_rolled_back_and_passed_on(rig):
     def interrupted(edits):
         edits.set(toy, "added", 1)

@@ -125,3 +125,20 @@ def test_a_broken_dependency_warns_and_lets_the_import_through(sandbox):
     sandbox.write("torch_xla/__init__.py")
     result = sandbox.python("import compatpatch.auto, torch_xla")
     assert "No further patch will be applied" in result.stderr and "damaged" in result.stderr
+
+
+def test_disabling_everything_runs_no_plugin(sandbox):
+    sandbox.plugin("import os; os._exit(9)")
+    sandbox.write("torch_xla/__init__.py")
+    sandbox.python("import compatpatch.auto, torch_xla; compatpatch.apply()", COMPATPATCH_DISABLE="1")
+
+
+def test_a_damaged_module_of_the_catalogue_takes_only_itself_and_its_dependants(sandbox):
+    program = """
+        import sys, compatpatch
+        sys.modules["compatpatch.patches.dtensor.expand_strategy"] = None
+        print(*(f"{status.id}={status.state}" for status in compatpatch.apply()))
+    """
+    states = sandbox.python(program).stdout.split()
+    assert {"module.dtensor-expand_strategy=failed", "module.dtensor-keyword_tensors=failed"} <= set(states)
+    assert "dtensor.tuple-children=not-installed" in states

@@ -25,12 +25,12 @@ PATCH = Patch(id="toy.p{n}", summary="", symptom="", target="toy.m{target}", gat
 START_UP = f"""
 import importlib, time, wrapt
 from compatpatch._default import engine
-from compatpatch._discovery import builtin_patches
+from compatpatch._discovery import add_all, modules_below
 import compatpatch
 
 engine()
 start = time.process_time()
-compatpatch.register(*builtin_patches("toy_patches"))
+add_all(engine().add, modules_below("toy_patches"))
 compatpatch.apply("toy.*")
 for target in range({TARGETS}):
     importlib.import_module(f"toy.m{{target}}")

@@ -9,6 +9,7 @@ from compatpatch.patches.dtensor._examples import define, register_rows
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor._op_schema import OpSpec, OpStrategy, RuntimeSchemaInfo, TupleStrategy
+from torch.distributed.tensor._ops import _tensor_ops, utils
 from torch.distributed.tensor._ops.utils import expand_to_full_mesh_op_strategy, register_op_strategy
 from torch.distributed.tensor.experimental import implicit_replication, register_sharding
 from torch.distributed.tensor.parallel import loss_parallel
@@ -180,3 +181,76 @@ def test_a_strategy_registered_before_the_patch_and_an_operator_that_needs_none(
     x, scale = torch.randn(2, 4, 4)
     assert_close(op(spread(x, mesh, WHOLE), scale=spread(scale, mesh, Partial())).full_tensor(), x * scale)
     assert plain not in DTensor._op_dispatcher._custom_op_handlers
+
+
+def following_the_first(op_schema):
+    return OpStrategy([OpSpec(op_schema.args_schema[0].strategies[0].output_spec)])
+
+
+@on_ranks(2)
+def test_keywords_do_not_follow_the_output_as_positional_inputs_do(mesh):
+    op = define("scaled(Tensor x, *, Tensor scale) -> Tensor", lambda x, scale: x * scale)
+    register_op_strategy(op)(following_the_first)
+    x, scale = torch.randn(2, 2), torch.randn(2)
+    for first, second in ((Partial(), WHOLE), (ROWS, WHOLE), (ROWS, Partial())):
+        assert_close(op(spread(x, mesh, first), scale=spread(scale, mesh, second)).full_tensor(), x * scale)
+    with pytest.raises(RuntimeError, match="must place `scale`"):
+        op(spread(x, mesh, Partial()), scale=spread(scale, mesh, Partial()))
+    with pytest.raises(RuntimeError, match="must place its keyword tensors"):
+        op(spread(x, mesh, ROWS), scale=spread(x, mesh, WHOLE))
+
+
+@on_ranks(2)
+def test_placements_that_can_be_read_in_two_ways_are_refused(mesh):
+    lists = define("lists(Tensor x) -> (Tensor[], Tensor[])", lambda x: ([], [x + 0, x + 0]))
+    register_sharding(lists)(lambda x: [([WHOLE, Partial()], [Partial()])])
+    out_first = define("first(Tensor x, *, Tensor(a!) out, Tensor s) -> Tensor(a!)", lambda x, out, s: out.copy_(x * s))
+    register_rows(out_first, [[ROWS, ROWS, WHOLE]])
+    x = torch.ones(2, 2)
+    with pytest.raises(RuntimeError, match="one a tensor or one a declared result"):
+        lists(spread(x, mesh, Partial()))
+    with pytest.raises(AssertionError, match="2 keyword tensors"):
+        out_first(spread(x, mesh, ROWS), out=spread(x, mesh, ROWS), s=spread(x[0], mesh, ROWS))
+
+
+@on_ranks(2)
+def test_one_of_torchs_strategies_borrowed_for_another_operator(mesh):
+    op = define("added(Tensor x, *, Tensor y) -> Tensor", lambda x, y: x + y)
+    register_op_strategy(op)(vars(utils).get("replicate_op_strategy") or _tensor_ops.default_strategy)
+    x, y = torch.randn(2, 4)
+    assert_close(op(spread(x, mesh, WHOLE), y=spread(y, mesh, Partial())).full_tensor(), x + y)
+
+
+@on_ranks(2)
+def test_flags_and_lists_of_dimensions_are_part_of_register_shardings_key(mesh):
+    flag = define("flag(Tensor x, bool down) -> Tensor", lambda x, down: x.cumsum(0 if down else 1))
+    register_sharding(flag)(lambda x, down: [([Shard(int(down))], [Shard(int(down)), None])])
+    dims = define("dims(Tensor x, *, int[] dims) -> Tensor", lambda x, dims: x.flip(dims))
+    register_sharding(dims)(lambda x, dims: [([Shard(1 - dims[0])], [Shard(1 - dims[0])])])
+    x = torch.randn(4, 4)
+    for dim in (1, 0):
+        assert_close(flag(spread(x, mesh, ROWS), dim == 0).full_tensor(), x.cumsum(dim))
+        assert_close(dims(spread(x, mesh, ROWS), dims=[dim]).full_tensor(), x.flip(dim))
+
+
+@on_ranks(2)
+def test_a_changing_learning_rate_is_used_and_does_not_plan_again(mesh):
+    def kernel(p, lr, *, grad):
+        p.sub_(grad, alpha=lr)
+
+    op, plans = define("sgd(Tensor(a!) p, float lr, *, Tensor grad) -> ()", kernel), []
+    register_sharding(op)(lambda p, lr, grad: plans.append(lr) or [([], [ROWS, None, ROWS])])
+    parameter, grad = spread(torch.zeros(2), mesh, ROWS), spread(torch.ones(2), mesh, WHOLE)
+    for lr in (1.0, 2.0, 4.0):
+        op(parameter, lr, grad=grad)
+    assert (parameter.full_tensor().tolist(), plans) == ([-7, -7], [1.0])
+
+
+@pytest.mark.skipif(torch.__version__ >= "2.10" or hasattr(torch, "npu"), reason="keyword tensors are counted")
+@on_ranks(2)
+def test_without_the_patch_torchs_own_error_stays(mesh):
+    compatpatch.revert("dtensor.keyword-tensors")
+    op = define("scaled(Tensor x, *, Tensor scale) -> Tensor", lambda x, scale: x * scale)
+    register_rows(op, [[WHOLE] * 3])
+    with pytest.raises(AssertionError):
+        op(spread(torch.ones(2), mesh, WHOLE), scale=spread(torch.ones(2), mesh, Partial()))

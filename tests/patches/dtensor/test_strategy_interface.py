@@ -11,7 +11,10 @@ from torch.distributed.tensor._op_schema import OpSchema, OpSpec, OpStrategy, Ou
 from torch.distributed.tensor._ops import registration, utils
 from torch.distributed.tensor.experimental import register_sharding
 from torch.testing import assert_close
+from torch.utils import _pytree
 from torch.utils._pytree import tree_flatten, tree_unflatten
+
+import compatpatch
 
 aten = torch.ops.aten
 ROWS = [[Replicate()] * 2, [Shard(0)] * 2]
@@ -26,6 +29,13 @@ def test_tuple_strategy_survives_a_pytree_round_trip():
     leaves, spec = tree_flatten(TupleStrategy(childs=[first, TupleStrategy(children=[second])]))
     rebuilt = tree_unflatten(leaves, spec)
     assert len(leaves) == 2 and rebuilt.children[0] is first and rebuilt.childs[1].children[0] is second
+
+
+@pytest.mark.skipif(torch.__version__ >= "2.9" or hasattr(torch, "npu"), reason="someone else has registered it")
+def test_a_teams_own_registration_still_works_and_outlasts_ours():
+    _pytree.register_pytree_node(TupleStrategy, lambda node: (node.childs, None), lambda c, _: TupleStrategy(c))
+    compatpatch.revert("dtensor.tuple-pytree")
+    assert tree_flatten(TupleStrategy([1, 2]))[0] == [1, 2]
 
 
 def test_tuple_strategy_refuses_both_keywords_at_once():

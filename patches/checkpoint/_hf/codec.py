@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import mmap
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -119,15 +120,30 @@ def box(offsets: Sequence[int], sizes: Sequence[int]) -> tuple[slice, ...]:
     return tuple(slice(offset, offset + size) for offset, size in zip(offsets, sizes))
 
 
-def read_box(stream: Any, name: str, entry: Entry, offsets: Sequence[int], sizes: Sequence[int]) -> torch.Tensor:
-    """Read a part of a tensor. Only the rows that it touches are read."""
-    dtype = dtype_of(entry.code, name)
-    memory, rows = allocate(dtype, (*sizes[:1], *entry.shape[1:]))
-    first_row = offsets[0] if offsets else 0
-    stream.seek(entry.start + first_row * math.prod(entry.shape[1:]) * dtype.itemsize)
-    if stream.readinto(memory) != len(memory):
-        raise DamagedCheckpoint(f"The file that holds {name!r} became shorter while it was being read.")
+def read_box(
+    stream: Any, name: str, entry: Entry, offsets: Sequence[int], sizes: Sequence[int], *, mapped: bool = False
+) -> torch.Tensor:
+    """Read a part of a tensor, from only the rows that it touches. If `mapped`, it may be a view of the file."""
+    dtype, shape = dtype_of(entry.code, name), (*sizes[:1], *entry.shape[1:])
+    start = entry.start + (offsets[0] if offsets else 0) * math.prod(entry.shape[1:]) * dtype.itemsize
+    rows = _map(stream, start, dtype, shape) if mapped else None
+    if rows is None:
+        memory, rows = allocate(dtype, shape)
+        stream.seek(start)
+        if stream.readinto(memory) != len(memory):
+            raise DamagedCheckpoint(f"The file that holds {name!r} became shorter while it was being read.")
     return rows[box((0, *offsets[1:]), sizes)]
+
+
+def _map(stream: Any, start: int, dtype: torch.dtype, shape: Shape) -> torch.Tensor | None:
+    count, skip = math.prod(shape), start % mmap.ALLOCATIONGRANULARITY
+    if not count or start % dtype.itemsize or sys.byteorder != "little":
+        return None
+    try:
+        pages = mmap.mmap(stream.fileno(), skip + count * dtype.itemsize, access=mmap.ACCESS_COPY, offset=start - skip)
+    except (OSError, ValueError):  # the file system cannot, or the file is too short
+        return None
+    return torch.frombuffer(pages, dtype=dtype, count=count, offset=skip).view(shape)
 
 
 def write_file(

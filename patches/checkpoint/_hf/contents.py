@@ -156,7 +156,7 @@ def _repeats(folder: Folder, name: str, piece: Piece, larger: Piece) -> bool:
     return torch.equal(*(copy.clone(memory_format=torch.contiguous_format).view(torch.uint8) for copy in copies))
 
 
-def read_piece(folder: Folder, name: str, piece: Piece, part: Box) -> torch.Tensor:
+def read_piece(folder: Folder, name: str, piece: Piece, part: Box, *, mapped: bool = False) -> torch.Tensor:
     with folder.open(piece.file) as stream:
         inside = [start - offset for start, offset in zip(part[0], piece.offsets)]
-        return codec.read_box(stream, name, piece.entry, inside, part[1])
+        return codec.read_box(stream, name, piece.entry, inside, part[1], mapped=mapped)

@@ -110,8 +110,8 @@ class HuggingFaceStorageReader(FileSystemReader):
         return TensorStorageMetadata(TensorProperties(dtype=stored.dtype), torch.Size(stored.shape), chunks)
 
     def _read_into(self, target: torch.Tensor, index: MetadataIndex, offsets: list[int]) -> None:
-        piece = self._pieces[index]
-        target.copy_(contents.read_piece(self._folder, index.fqn, piece, (offsets, target.shape)))
+        piece, part = self._pieces[index], (offsets, target.shape)
+        target.copy_(contents.read_piece(self._folder, index.fqn, piece, part, mapped=not is_url(self.path)))
 
     def _check_shapes(self, planner: LoadPlanner) -> None:
         """The default planner of old releases loads whatever overlaps, and leaves the rest as it was."""

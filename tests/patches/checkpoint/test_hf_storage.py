@@ -79,6 +79,18 @@ def test_views_ties_and_nested_names_are_saved_by_value(tmp_path):
     torch.testing.assert_close(blank, state, check_dtype=False, rtol=0, atol=0)
 
 
+def test_a_tensor_of_many_pages_loads_wherever_it_starts(tmp_path):
+    state = {"a": torch.randn(3, 1001), "b": torch.randn(5, 1003)}
+    save(ours, tmp_path, state, TWO_FILES)
+    data = (tmp_path / SECOND).read_bytes()
+    length = int.from_bytes(data[:8], "little")
+    unaligned = (length + 1).to_bytes(8, "little") + data[8 : 8 + length] + b" " + data[8 + length :]
+    (tmp_path / SECOND).write_bytes(unaligned)  # as torch's consolidation leaves it
+    for folder in (tmp_path, tmp_path / "one-file"):
+        torch.testing.assert_close(load(ours, folder, {k: t * 0 for k, t in state.items()}), state, rtol=0, atol=0)
+        save(ours, tmp_path / "one-file", state)
+
+
 def test_a_path_may_be_a_url_or_hold_wildcards(tmp_path):
     for path in ("memory://checkpoints/one", tmp_path / "run [1]*"):
         save(ours, path, pair(1), TWO_FILES, save_distributed=True, enable_consolidation=True)

@@ -1,0 +1,1 @@
+"""What training loops call around a distributed model: gradient clipping and activation checkpointing."""

@@ -1,0 +1,61 @@
+"""Declares the names that a library imports from torch, that this torch lacks, and that a job need never call."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping
+
+from compatpatch import Edits, Patch, Unavailable
+
+SCHEDULES = {
+    f"torch.distributed.pipelining.schedules.{name}": release
+    for release, names in {
+        "2.6": "ScheduleZBVZeroBubble",
+        "2.5": "_PipelineScheduleRuntime get_schedule_class",
+        "2.8": "_wait_batch_p2p",
+        "2.9": "ScheduleDualPipeV OVERLAP_F_B",
+        "2.10": "_PipelineContext",
+    }.items()
+    for name in names.split()
+}
+
+
+def stand_ins(
+    library: str,
+    versions: str,
+    names: Mapping[str, str],
+    *,
+    attributes: Mapping[str, str] | None = None,
+    importer: str,
+    summary: str,
+) -> Patch:
+    """`names` maps each dotted name to the first torch release that has it. `importer` is a module that needs one.
+
+    `attributes` are the same, for what the library does not import but reads off a module that `import torch` loads.
+    """
+    first = next(iter(names))
+    last_release = max(names.values(), key=lambda release: int(release.partition(".")[2]))
+
+    def apply(edits: Edits) -> None:
+        from ._offer import offer
+
+        offer(edits, library, names, attributes or {})
+
+    def check() -> None:
+        try:
+            importlib.import_module(importer)
+        except ModuleNotFoundError as error:
+            if str(error.name).partition(".")[0] == "torch":
+                raise
+            raise Unavailable(f"{error.name} is not installed") from None
+
+    return Patch(
+        id=f"libraries.{library.replace('_', '-')}-stand-ins",
+        summary=summary,
+        symptom="ImportError: cannot import name '{2}' from '{0}'".format(*first.rpartition(".")),
+        target="torch",  # the library would be too late: its own import is what fails
+        gate={"torch": f"<{last_release}", library: versions},
+        stand_in=True,
+        apply=apply,
+        check=check,
+    )

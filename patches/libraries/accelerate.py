@@ -1,0 +1,30 @@
+"""accelerate refuses FSDP2 before torch 2.6, where it had no public name."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+
+from compatpatch import Edits, Patch
+
+_ASKERS = ("accelerate.utils.dataclasses", "accelerate.accelerator")
+
+
+def apply(edits: Edits) -> None:
+    for module in _ASKERS:
+        edits.set(sys.modules[module], "FSDP2_PYTORCH_VERSION", "2.5.0")
+
+
+def check() -> None:
+    importlib.import_module("accelerate").FullyShardedDataParallelPlugin(fsdp_version=2, sync_module_states=False)
+
+
+PATCH = Patch(
+    id="libraries.accelerate-fsdp",
+    summary="accelerate offers FSDP2 on torch 2.5.",
+    symptom="ImportError: FSDP2 requires PyTorch >= 2.6.0",
+    target="accelerate",
+    gate={"torch": "==2.5.*", "accelerate": ">=1.15,<2"},
+    apply=apply,
+    check=check,
+)

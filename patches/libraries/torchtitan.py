@@ -1,0 +1,75 @@
+"""torchtitan imports its context and pipeline parallelism whether or not a job uses them."""
+
+from __future__ import annotations
+
+from types import FrameType
+from typing import Any
+
+from compatpatch import Edits, Patch
+
+from ._stand_ins import SCHEDULES, stand_ins
+
+_ATTENTION = "torch.distributed.tensor.experimental._attention"
+_CONTEXT_PARALLEL = (
+    *("_ContextParallel", "_HeadTailLoadBalancer", "_PTRRLoadBalancer"),
+    *("_context_parallel_shard", "_enable_context_parallel_dispatcher"),
+)
+_OPTION = "wrap_inductor_compiled_regions"
+
+STAND_INS = stand_ins(
+    "torchtitan",
+    ">=0.1",
+    {
+        **SCHEDULES,
+        **{f"{_ATTENTION}.{name}": "2.10" for name in _CONTEXT_PARALLEL},
+        "torch.distributed.tensor.placement_types._StridedShard": "2.5",
+    },
+    attributes={
+        "torch._higher_order_ops.inductor_compiled_code": "2.10",
+        "torch.ops.torch_attn._varlen_attn": "2.10",
+        "torch.ops.aten._scaled_dot_product_fused_attention_overrideable": "2.5",
+    },
+    importer="torchtitan.models.llama3",
+    summary="torchtitan imports without the later pipeline schedules and context parallelism, which raise when used.",
+)
+
+
+def _drop_the_option(original: Any) -> Any:
+    def apply_options(self: Any, options: Any) -> None:
+        original(self, options and {name: value for name, value in options.items() if name != _OPTION})
+
+    return apply_options
+
+
+def _leave_the_cache_as_it_is(reader: FrameType) -> object:
+    return (lambda enabled: None) if str(reader.f_globals.get("__name__")).startswith("torchtitan.") else None
+
+
+def apply(edits: Edits) -> None:
+    """torchtitan 0.2.0 runs the same code without either hint. They tune compiled code under checkpointing."""
+    import torch
+
+    from ._offer import answer_when_missing
+
+    edits.wrap(torch, "_TorchCompileInductorWrapper.apply_options", _drop_the_option)
+    answer_when_missing(edits, "torch._C._dynamo.eval_frame._set_lru_cache", _leave_the_cache_as_it_is)
+
+
+def check() -> None:
+    import torch
+
+    compiled = torch._TorchCompileInductorWrapper(None, {_OPTION: True, "max_autotune": True}, None)
+    assert compiled.config["max_autotune"]
+
+
+COMPILER_HINTS = Patch(
+    id="libraries.torchtitan-compiler-hints",
+    summary="torchtitan's two hints to torch 2.10's compiler, which change no result, are accepted and have no effect.",
+    symptom=f"RuntimeError: Unexpected optimization option {_OPTION}",
+    target="torch",
+    gate={"torch": "<2.10", "torchtitan": ">=0.2.1"},
+    apply=apply,
+    check=check,
+)
+
+PATCHES = [STAND_INS, COMPILER_HINTS]

@@ -7,6 +7,7 @@ from typing import Any
 
 DCP = "torch.distributed.checkpoint"
 BACKPORTS = f"{__name__}._backports"
+WRITE_HELPERS = "checkpoint.write-helpers"
 
 
 def module(name: str = "") -> Any:

@@ -8,17 +8,14 @@ from typing import Any
 
 from compatpatch import Edits, Patch
 
-from ..moves import Adapted, Module, Moved, Parameter, Renamed, Restored, Table
-from . import BACKPORTS, DCP, module
+from ..moves import Adapted, Parameter, Restored, Table
+from . import BACKPORTS, DCP, WRITE_HELPERS, module
 from ._enums import SerializationFormat
-from ._rows import FsspecParameter, LaterField, OpenParameter, lazily
+from ._rows import LaterField, OpenParameter, lazily
 
-FILES, FSSPEC, STATE = f"{DCP}.filesystem", f"{DCP}._fsspec_filesystem", f"{DCP}.state_dict"
+FILES = f"{DCP}.filesystem"
 WRITER, READER = f"{FILES}:_FileSystemWriter", f"{FILES}:FileSystemReader"
 MEMBERS = f"{BACKPORTS}.members"
-_FIELDS, _EXTENSIONS, _WRITING = "checkpoint.fields", "checkpoint.extensions", "checkpoint.write-helpers"
-_FSSPEC_NAMES = "checkpoint.fsspec-names"
-_MODIFIERS = "_fqn_modifiers"
 
 
 def check_fields() -> None:
@@ -84,52 +81,9 @@ def check_extensions() -> None:
     assert loaded.tolist() == [1, 1]
 
 
-def check_fsspec() -> None:
-    import torch
-
-    from ._checks import scratch_folder
-
-    dcp, fsspec_filesystem, loaded = module(), module("fsspec_filesystem"), torch.zeros(2)
-    with scratch_folder() as folder:
-        dcp.save({"w": torch.ones(2)}, storage_writer=dcp.FsspecWriter(str(folder)))
-        dcp.load({"w": loaded}, storage_reader=fsspec_filesystem.FsspecReader(str(folder)))
-    assert loaded.tolist() == [1, 1]
-
-
-def check_fsspec_members() -> None:
-    from ._checks import scratch_folder
-
-    with scratch_folder() as folder:
-        (folder / "file").touch()
-        reader = module("_fsspec_filesystem").FsspecReader(str(folder), batched=True)
-        assert reader.fs.ls(str(folder)) == [str(folder / "file")]
-
-
-def adapt_get_fqns(original: Any) -> Any:
-    def _get_fqns(*args: Any, **kwargs: Any) -> Any:
-        modifiers = ["dsd_fqn_modifiers"] if len(args) > 2 and isinstance(args[2], str) else []
-        names = ["model", "name", *modifiers, "skip_ddp_prefix", "skip_compiler_prefix"]
-        if len(args) > len(names):
-            raise TypeError("_get_fqns() got too many positional arguments.")
-        return original(**dict(zip(names, args)), **kwargs)
-
-    return _get_fqns
-
-
-def get_fqns_both_ways(get_fqns: Any) -> None:
-    import torch
-
-    model = torch.nn.Sequential(torch.nn.Linear(1, 1, device="meta"))
-    assert get_fqns(model, "0.bias", True, True) == get_fqns(model, "0.bias", _MODIFIERS, True, True) == {"0.bias"}
-
-
-def check_state_dict_options() -> None:
-    assert module("state_dict").StateDictOptions(strict=False, dsd_fqn_modifiers=_MODIFIERS).strict is False
-
-
 PATCHES = [
     Table(
-        id=_FIELDS,
+        id="checkpoint.fields",
         summary="Checkpoint plans and metadata have the fields and helpers of every release.",
         symptom="ImportError: cannot import name '_compare_save_plans'",
         target=DCP,
@@ -163,7 +117,7 @@ PATCHES = [
         ],
     ),
     Table(
-        id=_WRITING,
+        id=WRITE_HELPERS,
         summary="`_write_item` and the other helpers of the file system writer take each of their signatures.",
         symptom="TypeError: _write_item() missing 2 required positional arguments",
         target=DCP,
@@ -205,65 +159,14 @@ PATCHES = [
         ],
     ),
     Patch(
-        id=_EXTENSIONS,
+        id="checkpoint.extensions",
         summary="Checkpoints are written and read through extensions, such as compression, before torch 2.7.",
         symptom="ModuleNotFoundError: No module named 'torch.distributed.checkpoint._extension'",
         target=DCP,
         gate={"torch": "<2.7"},
-        requires=[_WRITING],
+        requires=[WRITE_HELPERS],
         probe=lambda: not hasattr(module(), "_extension"),
         apply=provide_extensions,
         check=check_extensions,
-    ),
-    Table(
-        id=_FSSPEC_NAMES,
-        summary="FsspecReader and FsspecWriter are public before torch 2.15.",
-        symptom="ImportError: cannot import name 'FsspecWriter' from 'torch.distributed.checkpoint'",
-        target=DCP,
-        check=check_fsspec,
-        rows=[Module(FSSPEC, f"{DCP}.fsspec_filesystem"), Moved("FsspecReader FsspecWriter", FSSPEC, DCP)],
-    ),
-    Table(
-        id="checkpoint.fsspec-keywords",
-        summary="FsspecReader and FsspecWriter take their later keywords, which older releases would hand to fsspec.",
-        symptom="TypeError: FsspecWriter.__init__() got an unexpected keyword argument 'cache_staged_state_dict'",
-        target=(FSSPEC, f"{DCP}.fsspec_filesystem"),
-        requires=[_WRITING, _FSSPEC_NAMES],
-        check=check_fsspec_members,
-        rows=[
-            Renamed(f"{FSSPEC}:FileSystem", f"{FSSPEC}:_FileSystem"),
-            Restored("ls", f"{FSSPEC}:FileSystem", MEMBERS),
-            *(
-                FsspecParameter(f"{DCP}:{cls}.__init__", name, default, since=since)
-                for cls, name, default, since in (
-                    ("FsspecWriter", "_extensions", None, "2.7"),
-                    ("FsspecWriter", "serialization_format", SerializationFormat.TORCH_SAVE, "2.8"),
-                    ("FsspecWriter", "cache_staged_state_dict", False, "2.15"),
-                    ("FsspecReader", "batched", True, "2.16"),
-                    ("FsspecReader", "max_batch_size", 1024, "2.16"),
-                    ("FsspecReader", "max_batch_bytes", 256 << 20, "2.16"),
-                    ("FsspecReader", "cpu_workers", None, "2.16"),
-                    ("FsspecReader", "io_workers", 2, "2.16"),
-                )
-            ),
-        ],
-    ),
-    Table(
-        id="checkpoint.state-dict",
-        summary="The state dict helpers take their arguments with and without `dsd_fqn_modifiers`.",
-        symptom="TypeError: StateDictOptions.__init__() got an unexpected keyword argument 'dsd_fqn_modifiers'",
-        target=STATE,
-        check=check_state_dict_options,
-        rows=[
-            Parameter(f"{STATE}:StateDictOptions.__init__", "dsd_fqn_modifiers", _MODIFIERS, since="2.7", position=8),
-            Parameter(f"{STATE}:_iterate_valid_model_state", "dsd_fqn_modifiers", _MODIFIERS, since="2.7", position=1),
-            Parameter(f"{STATE}:_get_fqns", "dsd_fqn_modifiers", _MODIFIERS, since="2.7"),
-            Adapted(
-                f"{STATE}:_get_fqns",
-                "torch 2.7 put `dsd_fqn_modifiers` before the two flags.",
-                adapt_get_fqns,
-                get_fqns_both_ways,
-            ),
-        ],
     ),
 ]

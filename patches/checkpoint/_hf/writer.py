@@ -20,7 +20,7 @@ from . import codec
 from .commit import commit, make_index
 from .consolidate import Consolidation, file_numbers
 from .contents import OFFSETS_KEY, SAVE_KEY, SHARDING_KEY, Save
-from .folder import INDEX, PARTIAL, SHARDS_FOLDER, Folder, file_name, is_url
+from .folder import INDEX, PARTIAL, SHARD, SHARDS_FOLDER, Folder, file_name, is_url
 from .older_interface import accepts_older_arguments
 from .threads import for_each
 from .tiling import tiles
@@ -104,6 +104,10 @@ class HuggingFaceStorageWriter(FileSystemWriter):
         return plan
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
+        if cached := [plan for plan in plans if not getattr(plan, "usable", True)]:
+            if len(cached) < len(plans):
+                raise ValueError("Only some ranks' plans changed, and this writer needs all. Turn off plan caching.")
+            return plans  # the planner has kept what this gave it last time
         shares = _without_empty_shards(plans)
         shards = defaultdict(list)
         for share in shares:
@@ -117,11 +121,11 @@ class HuggingFaceStorageWriter(FileSystemWriter):
         numbers = file_numbers(self.fqn_to_index_mapping, shards)
         total = max(numbers.values())
         writers = Counter(number for share in shares for number in {numbers[item.index.fqn] for item in share})
-        self._in_shards = self.save_distributed or max(writers.values()) > 1 or max(map(len, shards.values())) > 1
+        in_shards = self.save_distributed or max(writers.values()) > 1 or max(map(len, shards.values())) > 1
 
         def layout(rank: int, files: int) -> _Layout:
             own = {item.index.fqn: numbers[item.index.fqn] for item in shares[rank]}
-            return _Layout(own, total, rank, len(plans), Save(save_id, files) if self._in_shards else None)
+            return _Layout(own, total, rank, len(plans), Save(save_id, files) if in_shards else None)
 
         save_id = uuid.uuid4().hex
         file_count = sum(len(layout(rank, 0).files(share)) for rank, share in enumerate(shares))
@@ -146,7 +150,7 @@ class HuggingFaceStorageWriter(FileSystemWriter):
         written = [result for of_rank in results for result in of_rank]
         weight_map = {result.index.fqn: result.storage_data.relative_path for result in written}
         files = {result.storage_data.relative_path for result in written}
-        if not self._in_shards:
+        if not any(file.startswith(SHARD) for file in files):
             commit(folder, files, weight_map, make_index(weight_map, sum(result.size_in_bytes for result in written)))
         elif self.save_distributed:
             commit(folder, files, weight_map, None)
@@ -157,7 +161,8 @@ class HuggingFaceStorageWriter(FileSystemWriter):
                 folder.remove(part)
         if self.consolidated_output_path is not None:
             target = Folder(self.consolidated_output_path, self._storage_options)
-            Consolidation(folder, target, self.fqn_to_index_mapping).run(self.thread_count_consolidation)
+            numbers = file_numbers(self.fqn_to_index_mapping, weight_map)
+            Consolidation(folder, target, numbers).run(self.thread_count_consolidation)
 
 
 def _without_empty_shards(plans: list[SavePlan]) -> list[list[WriteItem]]:

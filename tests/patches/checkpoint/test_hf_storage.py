@@ -91,6 +91,15 @@ def test_a_tensor_of_many_pages_loads_wherever_it_starts(tmp_path):
         save(ours, tmp_path / "one-file", state)
 
 
+@pytest.mark.skipif(not hasattr(dcp.SavePlanner, "_cached_metadata"), reason="plans are cached from torch 2.8")
+def test_a_cached_plan_saves_the_new_values(tmp_path):
+    for value in (1, 2):
+        save(
+            ours, tmp_path, pair(value), save_distributed=True, planner=dcp.DefaultSavePlanner(enable_plan_caching=True)
+        )
+        torch.testing.assert_close(load(ours, tmp_path, pair(0)), pair(value))
+
+
 def test_a_path_may_be_a_url_or_hold_wildcards(tmp_path):
     for path in ("memory://checkpoints/one", tmp_path / "run [1]*"):
         save(ours, path, pair(1), TWO_FILES, save_distributed=True, enable_consolidation=True)

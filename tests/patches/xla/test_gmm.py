@@ -81,11 +81,10 @@ def test_experts_train_through_the_pallas_kernels():
     torch.manual_seed(0)
     experts = torch.tensor([0, 1, 3])[torch.randint(3, (256,))].sort().values  # expert 2 stays empty
     tokens, weights = torch.randn(256, 128).requires_grad_(), (torch.randn(4, 128, 128) / 11).requires_grad_()
-    # Before any backward pass: autograd counts the devices once, and sees none of XLA until one has been used.
-    on_xla = [tensor.detach().to("xla").requires_grad_() for tensor in (tokens, weights)]
     expected = torch.einsum("tk,tkn->tn", tokens, weights[experts])
     expected.square().sum().backward()
 
+    on_xla = [tensor.detach().to("xla").requires_grad_() for tensor in (tokens, weights)]
     result = custom_kernel.GMM.apply(*on_xla, custom_kernel._histogram(experts.int().to("xla"), 0, 3), (128, 128, 128))
     result.square().sum().backward()
     assert_close(result.cpu(), expected, rtol=1e-3, atol=1e-3)

@@ -47,6 +47,7 @@ class Training:
         self.run(steps)
 
     def run(self, steps):
+        self.optimizer.param_groups[0]["foreach"] = False  # left to choose, torch_npu asks for a device
         for _ in range(steps):
             self.weight.grad = 2 * self.weight.detach()
             self.optimizer.step()

@@ -38,7 +38,8 @@ class Module(Row):
         return self.names
 
     def describe(self) -> str:
-        return f"The module {_either(self.names)}."
+        theirs = [name for name in self.names if not name.startswith("compatpatch.")]
+        return f"The module {_either(theirs)}{' is written anew' if len(theirs) == 1 else ''}."
 
 
 class Renamed(Row):
@@ -99,9 +100,10 @@ class Moved(Row):
         return [place for row in self.each for place in row.spellings]
 
     def describe(self) -> str:
-        return (
-            f"{', '.join(f'`{name}`' for name in self.names)}: in {' and '.join(f'`{dotted(h)}`' for h in self.homes)}."
-        )
+        return self.describe_one("`, `".join(self.names))
+
+    def describe_one(self, name: str) -> str:
+        return f"`{name}`: in {' and in '.join(f'`{dotted(home)}`' for home in self.homes)}."
 
 
 class Restored(Row):
@@ -127,7 +129,10 @@ class Restored(Row):
         return [join(self.home, name) for name in self.names]
 
     def describe(self) -> str:
-        return f"{', '.join(f'`{name}`' for name in self.names)} in `{dotted(self.home)}`: written anew."
+        return self.describe_one("`, `".join(self.names))
+
+    def describe_one(self, name: str) -> str:
+        return f"`{name}` in `{dotted(self.home)}`: written anew for the releases that lack it."
 
 
 class Field(Row):

@@ -32,6 +32,10 @@ class Row:
         """What changed, as a sentence for `explain` and the docs."""
         raise NotImplementedError
 
+    def describe_one(self, name: str) -> str:
+        """The same, for one name of a row that may have several."""
+        return self.describe()
+
 
 class Table(Patch):
     """A patch made of rows, which apply in order. `check` runs some of their behaviour, after each row's own check.

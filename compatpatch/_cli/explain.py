@@ -1,0 +1,57 @@
+"""`compatpatch explain`."""
+
+from __future__ import annotations
+
+import argparse
+import codecs
+import sys
+import textwrap
+
+from .._explain.question import explain
+from .._releases import add_release_options, chosen_releases, installed_release, printable
+from ..patches._stacks import BASE
+from ._output import console
+
+_INDENT = 14
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    text = "a patch id, a dotted name, an operator, or an error or traceback (default, or -: standard input)"
+    parser.add_argument("what", nargs="*", metavar="WHAT", help=text)
+    add_release_options(parser)
+    parser.epilog = "Exits with 1 if it knows nothing of an error."
+
+
+def run(options: argparse.Namespace) -> int:
+    releases, notes = chosen_releases(options)
+    installed = installed_release(BASE)
+    is_installed = installed is not None and (installed == releases[BASE] or not (options.torch or options.torch_xla))
+    answers = explain(_question(options.what), releases, is_installed=is_installed)
+    if installed is None and not (options.torch or options.torch_xla):
+        notes.append(f"{BASE} is not installed, so this is for the newest release. Choose another with --torch.")
+    out = console()
+    if not answers:
+        out.print("No patch, and no difference between the recorded releases, is known to cause this.", soft_wrap=True)
+        return 1
+    for index, answer in enumerate(answers):
+        out.print("\n" * bool(index) + printable(answer.title), style="bold", soft_wrap=True)
+        for label, text in answer.facts:
+            lines = [printable(text)]
+            if out.is_terminal:
+                lines = textwrap.wrap(
+                    lines[0], max(out.width - _INDENT, 40), break_long_words=False, break_on_hyphens=False
+                )
+            out.print(f"  {label}".ljust(_INDENT) + f"\n{' ' * _INDENT}".join(lines), soft_wrap=True)
+    for note in notes:
+        console(stderr=True).print(note, soft_wrap=True)
+    return 0
+
+
+def _question(words: list[str]) -> str:
+    if words and words != ["-"]:
+        return " ".join(words)
+    if sys.stdin is None or (sys.stdin.isatty() and not words):
+        return ""
+    data = sys.stdin.buffer.read()
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # a log that PowerShell wrote
+    return data.decode("utf-16" if is_wide else "utf-8", errors="replace")

@@ -1,0 +1,59 @@
+"""The answer for an operator: where its sharding rule comes from. Only the installed torch can tell."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import warnings
+from collections.abc import Mapping
+
+from .. import _api
+from .._errors import UsageError, did_you_mean
+from .._isolation import ChildFailed, run_isolated
+from .._survey import quiet
+from ..patches._stacks import BASE
+from ..patches.dtensor import DTENSOR
+from . import TURN_ON, Answer, labelled
+
+_ADVICE = {
+    **dict.fromkeys(("backported", "corrected"), TURN_ON),
+    "replicating": f"{TURN_ON} The result is right, at the cost of a gather; `register_sharding` can do better.",
+    "missing": "Register a rule with `register_sharding`, or run the operator on local tensors with `local_map`.",
+}
+
+
+def describe(text: str, releases: Mapping[str, str], is_installed: bool, *, must_exist: bool = True) -> list[Answer]:
+    if not is_installed:
+        facts = [
+            (
+                "Changed",
+                f"Each release of {BASE} has sharding rules for more operators. The `sharding.*` patches add the rest.",
+            ),
+            ("Here", f"Which rule an operator gets is seen only where that {BASE} is installed."),
+            *labelled("What to do", [TURN_ON, "Run this command in the program's environment, without `--torch`."]),
+        ]
+        return [Answer("Sharding rule", facts)]
+    try:
+        found, hint = run_isolated([lambda: _ask(text)])[0] if hasattr(os, "fork") else _ask(text)
+    except ChildFailed as error:
+        raise UsageError(f"Cannot ask the installed {BASE} about operators: {str(error).splitlines()[0]}") from None
+    if not found and must_exist and " " not in text:
+        raise UsageError(f"{BASE} {releases[BASE]} has no operator {text!r}.{hint}")
+    if not found:
+        return []
+    rules = [f"{operator}: {state}; {detail}." for operator, state, detail in found]
+    advice = dict.fromkeys(_ADVICE[state] for _, state, _ in found if state in _ADVICE) or ["Nothing."]
+    facts = [("Here", f"{BASE} {releases[BASE]}, with the patches on."), *labelled("Rule", rules)]
+    return [Answer(found[0][0].rpartition(".")[0], facts + labelled("What to do", list(advice)))]
+
+
+def _ask(text: str) -> tuple[list[tuple[str, str, str]], str]:
+    """Plain tuples, since reading the class of an explanation would import torch into the parent."""
+    with quiet(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        _api.apply(strict=False)
+        importlib.import_module(DTENSOR)
+        from ..patches.sharding._explain import explain_operator, operator_names
+
+        found = [(each.operator, each.state, each.detail) for each in explain_operator(text)]
+        return found, "" if found else did_you_mean(text, operator_names())

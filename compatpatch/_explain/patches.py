@@ -1,0 +1,129 @@
+"""The answer for a patch, found by its id or by its symptom."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+
+from .. import _api, _default
+from .._catalogue import matches
+from .._isolation import ChildFailed, run_isolated
+from .._patch import Patch, State
+from .._releases import in_words
+from .._survey import import_targets, quiet
+from .._upgrade import MEASURED
+from ..patches._stacks import BASE, TESTED
+from ..patches.moves import Table
+from . import TURN_ON, Answer, labelled
+
+_SHORTEST_SYMPTOM = 20  # characters; less would match by chance
+_MOST_WORDS = 12  # a longer text shares words with every patch
+
+
+def by_id(word: str) -> list[Patch]:
+    if " " in word:
+        return []
+    return [status.patch for status in _api.status() if matches(status.id, word.lower())]
+
+
+def by_symptom(text: str, *, loosely: bool) -> list[Patch]:
+    """The patches whose symptom the text holds. Failing that, and `loosely`, those that hold all of its words."""
+    catalogue, asked = [status.patch for status in _api.status()], _plain(text)
+
+    def shows(patch: Patch) -> bool:
+        symptoms = [_plain(re.sub(r"^\s*(or )?(\w+Error: )?", "", each)) for each in patch.symptom.split(";")]
+        return any(len(symptom) >= _SHORTEST_SYMPTOM and symptom in asked for symptom in symptoms)
+
+    def mentions(patch: Patch) -> bool:
+        told = _plain(f"{patch.id} {patch.summary} {patch.symptom} {patch.at_risk or ''}")
+        return all(word in told for word in words)
+
+    words = [word for word in asked.split() if len(word) > 3]
+    loose = filter(mentions, catalogue) if loosely and 1 < len(words) <= _MOST_WORDS else ()
+    return list(filter(shows, catalogue)) or list(loose)
+
+
+def _plain(text: str) -> str:
+    return " ".join(re.findall(r"\w+", text.lower()))
+
+
+def describe(patch: Patch, releases: Mapping[str, str], is_installed: bool) -> Answer:
+    facts = [("Patch", patch.summary), ("Without it", patch.symptom)]
+    facts += [("At risk", patch.at_risk)] if patch.at_risk else []
+    facts += [("Stand-in", "It only lets a library import a name, which raises when used.")] if patch.stand_in else []
+    facts += labelled("Changed", [row.describe() for row in patch.rows] if isinstance(patch, Table) else [])
+    measured = {
+        stack: State(state)
+        for state, stacks in json.loads(MEASURED.read_text("utf-8")).get(patch.id, {}).items()
+        for stack in stacks.split()
+    }
+    facts += [("Needed", _where_needed(patch, measured))]
+    facts += [("Requires", ", ".join(patch.requires))] if patch.requires else []
+    facts += [("Upstream", patch.upstream)] if patch.upstream else []
+    state, reason = _trial(patch.id) if is_installed else _recorded(patch, releases, measured)
+    advice = {
+        State.ACTIVE: TURN_ON,
+        State.WAITING: TURN_ON,
+        State.NOT_NEEDED: "Nothing. If you see the symptom here, it has another cause.",
+        State.DISABLED: "Remove it from the setting that turns it off.",
+        State.FAILED: "Run `compatpatch verify`, and report the failure with the output of `compatpatch report`.",
+    }
+    facts += [("Here", f"{str(state).replace('-', ' ')}: {reason}" if state is not State.WAITING else reason)]
+    return Answer(patch.id, facts + ([("What to do", advice[state])] if state in advice else []), [patch.id])
+
+
+def _where_needed(patch: Patch, measured: Mapping[str, State]) -> str:
+    active = [stack for stack in TESTED if measured.get(stack) is State.ACTIVE]
+    if plain := [_release(TESTED[stack][BASE]) for stack in active if len(TESTED[stack]) == 1]:
+        return f"on {in_words(BASE, plain)}."
+    gate = " and ".join(f"{package} {specifier}".strip() for package, specifier in patch.gate.items())
+    return f"on {', '.join(active) or gate or patch.package}" + (
+        ", where its probe finds the gap." if patch.probe and not active else "."
+    )
+
+
+def _release(version: str) -> str:
+    return ".".join(version.split(".")[:2])
+
+
+def _recorded(patch: Patch, releases: Mapping[str, str], measured: Mapping[str, State]) -> tuple[State, str]:
+    """For releases that are not installed: the state on a tested stack that has them, or what the gate says."""
+    for stack, state in measured.items():
+        versions = TESTED.get(stack, {})
+        if patch.package in versions and _release(versions[patch.package]) == releases.get(
+            patch.package, releases[BASE]
+        ):
+            return state, f"as measured on {stack}."
+    status = _default.engine().gate(patch, {package: f"{release}.0" for package, release in releases.items()})
+    return status.state, status.reason + (
+        ", so its probe decides." if status.state is State.WAITING and patch.probe else "."
+    )
+
+
+def _trial(patch_id: str) -> tuple[State, str]:
+    """What becomes of the patch in a program that imports its target. A child finds out, since that may crash."""
+
+    def try_it() -> tuple[State, str]:
+        with quiet(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            _api.apply(patch_id, strict=False)
+            problems = import_targets([status.patch for status in _api.status() if status.state is State.WAITING])
+        (status,) = _api.status(patch_id)
+        return status.state, f"{problems[0] if problems and status.state is State.WAITING else status.reason}."
+
+    try:
+        return run_isolated([try_it])[0] if hasattr(os, "fork") else try_it()
+    except ChildFailed as error:
+        return State.FAILED, f"importing its target failed: {str(error).splitlines()[0]}"
+
+
+def turned_off(patch_ids: Sequence[str]) -> str | None:
+    """Why a program that turns every patch on would still go without one of these."""
+    engine = _default.engine()
+    reasons = engine.selection.turn_on(engine.catalogue, "*").reasons_off(engine.catalogue)
+    return next(
+        (f"Turn {patch} on. It is off here: {reasons[patch]}." for patch in patch_ids if patch in reasons), None
+    )

@@ -1,0 +1,120 @@
+import io
+import sys
+
+import pytest
+
+import compatpatch
+from compatpatch._cli import main
+
+
+@pytest.fixture
+def explain(capsys):
+    def run(*what, torch="2.5", code=0):
+        assert main(["explain", *what, "--torch", torch]) == code
+        return " ".join(capsys.readouterr().out.split())
+
+    return run
+
+
+def test_a_covered_name(explain):
+    answer = explain("torch.distributed.fsdp.fully_shard")
+    assert "torch 2.6 is the first release that has it" in answer
+    assert "torch 2.5 lacks it, and the patch moves.fsdp covers it" in answer and "import compatpatch.auto" in answer
+    assert "Here torch 2.6 has it." in explain("torch.distributed.fsdp.fully_shard", torch="2.6")
+
+
+def test_an_uncovered_name_gets_the_first_release_that_has_it(explain):
+    answer = explain("torch.distributed.tensor.experimental._attention._PTRRLoadBalancer")
+    assert "no patch covers it" in answer and "Move to torch 2.10" in answer and "compatpatch.auto" not in answer
+
+
+def test_a_removed_name_gets_its_successor(explain):
+    answer = explain("PlacementStrategy", torch="2.16")
+    assert "torch 2.8 removed it" in answer and "calls it torch.distributed.tensor._op_schema.OpSpec" in answer
+
+
+@pytest.mark.parametrize(
+    ("question", "title"),
+    [
+        ("moves.fsdp", "moves.fsdp"),
+        (" `Moves.FSDP` ", "moves.fsdp"),
+        ("fully_shard()", "torch.distributed.fsdp.fully_shard"),
+        ("dist.all_gather_single", "torch.distributed.all_gather_single"),
+        ("xm.get_ordinal", "torch_xla.core.xla_model.get_ordinal"),
+        ("TupleStrategy.childs", "torch.distributed.tensor._op_schema.TupleStrategy.childs"),
+        ("distribute_tensor(src_data_rank=None)", "torch.distributed.tensor.distribute_tensor(src_data_rank=)"),
+        ("from torch.distributed.fsdp import FSDPModule", "torch.distributed.fsdp.FSDPModule"),
+        ("torch.cuda.amp.autocast", "torch.cuda.amp.autocast"),
+        (
+            "ImportError: cannot import name \u2018OpSpec\u2019 from\n'torch.distributed.tensor._op_schema' (/x/y.py)",
+            "torch.distributed.tensor._op_schema.OpSpec",
+        ),
+        ("ModuleNotFoundError: No module named 'torch.nn.attention.varlen'", "torch.nn.attention.varlen"),
+        ("AttributeError: module 'torch' has no attribute 'accelerator'", "torch.accelerator"),
+        ("'DeviceMesh' object has no attribute '_unflatten'", "torch.distributed.device_mesh.DeviceMesh._unflatten"),
+        (
+            "AttributeError: 'FSDPLinear' object has no attribute 'set_gradient_divide_factor'",
+            "torch.distributed.fsdp.FSDPModule.set_gradient_divide_factor",
+        ),
+        (
+            "TypeError: DTensor.redistribute() got an unexpected keyword argument 'forward_dtype'",
+            "torch.distributed.tensor.DTensor.redistribute(forward_dtype=)",
+        ),
+        (
+            "TypeError: __init__() got an unexpected keyword argument 'param_dtype_override_fn'",
+            "torch.distributed.fsdp.MixedPrecisionPolicy(param_dtype_override_fn=)",
+        ),
+        (
+            "TypeError: OpDispatcher.redistribute_local_args() takes 2 positional arguments but 3 were given",
+            "torch.distributed.tensor._dispatch.OpDispatcher.redistribute_local_args",
+        ),
+        ("RuntimeError: Cannot use ReduceOp.AVG with Gloo", "collectives.gloo-reductions"),
+    ],
+)
+def test_what_a_question_is_taken_to_be_about(explain, question, title):
+    assert explain(question).split()[0] == title
+
+
+def test_every_symptom_gets_an_answer(explain):
+    for status in compatpatch.status():
+        if status.patch.package.startswith("torch"):
+            answer = explain(status.patch.symptom)
+            assert "Here" in answer, status.id
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_traceback_on_standard_input(explain, monkeypatch, encoding):
+    lines = [
+        "Traceback (most recent call last):",
+        '  File "train.py", line 3, in <module>',
+        "    from torch.distributed.fsdp import CPUOffload, fully_shard",
+        "\x1b[31mImportError\x1b[0m: cannot import name 'fully_shard' from 'torch.distributed.fsdp'",
+    ]
+    log = "".join(f"[rank{rank}]: {line}\r\n" for rank in (0, 1) for line in lines)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(log.encode(encoding))))
+    assert explain() == explain("torch.distributed.fsdp.fully_shard")
+
+
+def test_a_patch_that_a_setting_turns_off(sandbox):
+    result = sandbox.cli("explain", "fully_shard", "--torch", "2.5", COMPATPATCH_DISABLE="moves.fsdp")
+    assert "Turn moves.fsdp on" in result.stdout and "COMPATPATCH_DISABLE" in result.stdout
+
+
+def test_an_unrelated_error_is_not_explained(explain):
+    assert "No patch" in explain("ImportError: cannot import name 'fully_shard' from 'other.package'", code=1)
+    assert "No patch" in explain("AttributeError: 'NoneType' object has no attribute 'children' [/bold]", code=1)
+
+
+@pytest.mark.parametrize(
+    ("question", "message"),
+    [
+        ("moves.fsdq", "Did you mean 'moves.fsdp'?"),
+        ("torch.distributed.fsdp.fuly_shard", "Did you mean 'torch.distributed.fsdp.fully_shard'?"),
+        (" ", "Nothing to explain."),
+    ],
+)
+def test_bad_input_gets_one_line(capsys, question, message):
+    with pytest.raises(SystemExit, match="2"):
+        main(["explain", question])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line

@@ -1,0 +1,206 @@
+"""What `scan` finds in source. The expected releases were read from the wheels."""
+
+import ast
+import json
+import textwrap
+
+import pytest
+
+from compatpatch._cli import main
+
+FSDP = "from torch.distributed.fsdp import fully_shard"
+BALANCER = "from torch.distributed.tensor.experimental._attention import _PTRRLoadBalancer"  # in 2.10; no patch
+
+
+@pytest.fixture
+def scan(tmp_path, capsys):
+    def run(source, torch="2.5", *options):
+        (tmp_path / "code.py").write_text(textwrap.dedent(source), encoding="utf-8")
+        code = main(["scan", str(tmp_path / "code.py"), "--torch", torch, "--json", *options])
+        result = json.loads(capsys.readouterr().out)
+        assert not result["skipped"] and code == bool(result["uncovered"])
+        return result
+
+    return run
+
+
+def brief(result, *fields):
+    return [(use["line"], use["name"].rpartition(".")[2], *(use[field] for field in fields)) for use in result["uses"]]
+
+
+def test_present_covered_and_missing(scan):
+    source = f"from torch.distributed.tensor import DTensor\n{FSDP}\n{BALANCER}\nimport torch.distributed, os"
+    result = scan(source)
+    assert brief(result, "status", "patches") == [
+        (1, "DTensor", "present", []),
+        (2, "fully_shard", "covered", ["moves.fsdp"]),
+        (3, "_PTRRLoadBalancer", "missing", []),
+    ]
+    assert result["uncovered"] == 1 and result["runs_on"]["torch"]["patched"][0] == "2.10"
+    assert scan(source, "2.10.0+cu128")["uncovered"] == 0
+
+
+def test_the_releases_that_code_runs_on(scan):
+    runs_on = scan(f"{FSDP}\nfrom torch.distributed.tensor._op_schema import PlacementStrategy")["runs_on"]["torch"]
+    assert runs_on["unpatched"] == ["2.6", "2.7"] and len(runs_on["patched"]) == 13
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import torch\ntorch.distributed.fsdp.fully_shard(m)",
+        "import torch as t\nt.distributed.fsdp.fully_shard(m)",
+        "import torch.distributed as dist\ndist.fsdp.fully_shard(m)",
+        "from torch import (  # lazily\n    distributed as d); d.fsdp.fully_shard(m)",
+        "from torch.distributed import fsdp as f\nshard = f.fully_shard",
+        "import torch; d = torch.distributed; f = d.fsdp\nf.fully_shard(m).forward()",
+        "from torch.distributed.fsdp import *\nfully_shard(m); print(m)",
+        "import importlib; f = importlib.import_module('torch.distributed.fsdp')\ngetattr(f, 'fully_shard')",
+        "def f():\n    dist.fsdp.fully_shard(m)\nimport torch.distributed as dist",
+        "def g(): global d; import torch.distributed as d\ndef f(): d.fsdp.fully_shard(m)",
+        "import torch\nx = f'{torch.distributed.fsdp.fully_shard}'",
+        "import torch\nclass A(Base, shard=[torch.distributed.fsdp.fully_shard for _ in y]): pass",
+    ],
+)
+def test_aliases_and_chains_are_followed(scan, source):
+    assert brief(scan(source), "status") == [(2, "fully_shard", "covered")]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import torch.distributed as dist\ndef f(dist): dist.fsdp.fully_shard(m)",
+        "import torch.distributed as dist\ndist = other\ndist.fsdp.fully_shard(m)",
+        "import torch.distributed as dist\n[dist.fsdp.fully_shard for dist in y]",
+        "class A:\n    import torch.distributed as dist\n    def f(self): dist.fsdp.fully_shard(m)",
+        "from .torch.distributed.fsdp import fully_shard\nfrom mytorch.distributed.fsdp import fully_shard",
+        "import torch\n'torch.distributed.fsdp.fully_shard'  # torch.distributed.fsdp.fully_shard",
+        "import torch\ntorch.distributed.fsdp.fully_shard = mine",
+        "import torch\ntorch.distributed.rpc.init_rpc(); torch.distributed.all_reduce(x, group=g); torch.nn.Linear(1)",
+    ],
+)
+def test_other_things_of_the_same_name_are_left_alone(scan, source):
+    assert scan(source)["uses"] == []
+
+
+@pytest.mark.parametrize(
+    ("source", "guard"),
+    [
+        ("try:\n    USE\nexcept ImportError:\n    pass", "try"),
+        ("try:\n    USE\nexcept (OSError, ModuleNotFoundError):\n    pass", "try"),
+        ("try:\n    USE\nexcept:\n    pass", "try"),
+        ("try:\n    from torch.distributed.fsdp import FSDPModule\nexcept ImportError:\n    USE", "try"),
+        ("with contextlib.suppress(ImportError):\n    USE", "try"),
+        ("if torch.__version__ >= '2.10':\n    USE", "version-check"),
+        ("if is_torch_greater_or_equal('2.10'):\n    pass\nelse:\n    USE", "version-check"),
+        ("V = parse(torch.__version__)\nNEW = V >= (2, 10)\ndef f():\n    if NEW:\n        USE", "version-check"),
+        ("def f():\n    if not TORCH_VERSION_AT_LEAST_2_10:\n        return\n    USE", "version-check"),
+        ("import torch\nif hasattr(torch, 'accelerator'):\n    USE", "version-check"),
+        ("if typing.TYPE_CHECKING:\n    USE", "typing"),
+        ("if TYPE_CHECKING:\n    pass\nelse:\n    USE", None),
+        ("try:\n    USE\nexcept ValueError:\n    pass", None),
+        ("try:\n    USE\nfinally:\n    pass", None),
+        ("try:\n    USE\nexcept ImportError:\n    raise SystemExit('upgrade')", None),
+        ("try:\n    def f():\n        USE\nexcept ImportError:\n    pass", None),
+        ("try:\n    import yaml\nexcept ImportError:\n    USE", None),
+        ("if is_torch_available() and torch.distributed.is_available():\n    USE", None),
+        ("if sys.version_info >= (3, 12):\n    USE", None),
+        ("if torch.version.cuda:\n    USE", None),
+        ("if torch.__version__ >= '2.10':\n    pass\nUSE", None),
+    ],
+)
+def test_guards(scan, source, guard):
+    result = scan(source.replace("USE", BALANCER))
+    assert [use["guard"] for use in result["uses"] if "Balancer" in use["name"]] == [guard]
+    assert result["uncovered"] == (guard is None)
+
+
+def test_a_name_keeps_the_guard_of_its_import(scan):
+    source = f"try:\n    {BALANCER}\nexcept ImportError:\n    _PTRRLoadBalancer = None\ndef f(): _PTRRLoadBalancer()"
+    assert brief(scan(source), "guard") == [(2, "_PTRRLoadBalancer", "try"), (5, "_PTRRLoadBalancer", "try")]
+
+
+def test_members_of_instances(scan):
+    source = """\
+        from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+        init_device_mesh("cpu", (4,))["dp"]._unflatten(0, (2, 2), names)
+        def f(mesh: Optional[DeviceMesh], other):
+            mesh._get_root_mesh(), mesh.size(), other._unflatten()
+    """
+    assert brief(scan(source), "status") == [(2, "_unflatten", "covered"), (4, "_get_root_mesh", "covered")]
+
+
+def test_keywords_and_arity(scan):
+    source = """\
+        from torch.distributed._composable.fsdp import MixedPrecisionPolicy as Policy
+        Policy(param_dtype=half, param_dtype_override_fn=None)
+        Policy(param_dtype_override_fn=choose)
+        from torch.distributed.checkpoint.filesystem import _write_item
+        _write_item(stream, data, item, key)
+        _write_item(*arguments)
+    """
+    assert brief(scan(source, "2.9"), "status")[1:] == [
+        (2, "MixedPrecisionPolicy(param_dtype_override_fn=)", "covered"),
+        (3, "MixedPrecisionPolicy(param_dtype_override_fn=)", "missing"),
+        (5, "_write_item(_, _, _, _)", "covered"),
+    ]
+
+
+def test_an_import_that_no_release_has(scan):
+    result = scan("from torch.distributed.tensor import DTensr")
+    assert brief(result, "status", "native_on") == [(1, "DTensr", "missing", [])]
+    assert result["runs_on"]["torch"] == {"unpatched": [], "patched": []}
+
+
+def test_torch_xla_has_a_release_of_its_own(scan):
+    source = "from torch_xla.experimental.custom_kernel import _histogram"
+    assert brief(scan(source, "2.7"), "status") == [(1, "_histogram", "present")]
+    result = scan(source, "2.7", "--torch-xla", "2.9.0")
+    assert brief(result, "status") == [(1, "_histogram", "covered")]
+    assert result["runs_on"]["torch_xla"]["unpatched"] == ["2.4", "2.5", "2.6", "2.7"]
+
+
+@pytest.mark.parametrize(
+    ("source", "replacement"),
+    [
+        ("from torch.distributed._tensor import DTensor", "torch.distributed.tensor.DTensor"),
+        ("from torch.distributed._composable.fsdp import fully_shard", "torch.distributed.fsdp.fully_shard"),
+        (
+            "from torch.distributed.tensor._op_schema import PlacementStrategy",
+            "torch.distributed.tensor._op_schema.OpSpec",
+        ),
+        ("from torch.cuda.amp import autocast", "torch.amp.autocast"),
+    ],
+)
+def test_replacements(scan, source, replacement):
+    assert [use["replacement"] for use in scan(source)["uses"]] == [replacement]
+
+
+@pytest.mark.parametrize(
+    ("call", "rewritten"),
+    [
+        ("amp.autocast()", 'torch.amp.autocast("cuda", dtype=torch.float16)'),
+        ("amp.autocast(False)", 'torch.amp.autocast("cuda", enabled=False)'),
+        (
+            "amp.autocast(a.on, bf16, cache_enabled=0)",
+            'torch.amp.autocast("cuda", enabled=a.on, dtype=bf16, cache_enabled=0)',
+        ),
+        ("amp.GradScaler(2.0, enabled=on)", 'torch.amp.GradScaler("cuda", init_scale=2.0, enabled=on)'),
+        ("amp.custom_fwd(cast_inputs=half)", 'torch.amp.custom_fwd(cast_inputs=half, device_type="cuda")'),
+        ("amp.autocast(**options)", None),
+        ("amp.autocast(*options)", None),
+        ("torch.backends.cuda.sdp_kernel(True, False, False, enable_cudnn=False)", "K([B.FLASH_ATTENTION])"),
+        (
+            "torch.backends.cuda.sdp_kernel(enable_flash=False, enable_math=a or b)",
+            "K([*([B.MATH] if a or b else []), B.EFFICIENT_ATTENTION, B.CUDNN_ATTENTION])",
+        ),
+    ],
+)
+def test_deprecated_calls_are_rewritten(scan, call, rewritten):
+    (use,) = scan(f"import torch\nfrom torch.cuda import amp\nwith {call}: pass")["uses"]
+    if rewritten:
+        rewritten = rewritten.replace("K(", "torch.nn.attention.sdpa_kernel(").replace(
+            "B.", "torch.nn.attention.SDPBackend."
+        )
+        ast.parse(rewritten)
+    assert (use["status"], use["rewritten"]) == ("present", rewritten)

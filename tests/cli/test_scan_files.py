@@ -1,0 +1,158 @@
+"""Which files `scan` reads, and how."""
+
+import contextlib
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from compatpatch._cli import main
+
+SOURCE = "# coding line\nname = 'é'\nfrom torch.distributed.fsdp import fully_shard\n"
+
+
+@pytest.fixture
+def scan(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*paths):
+        assert main(["scan", *(paths or ["."]), "--torch", "2.5", "--json"]) == 0
+        result = json.loads(capsys.readouterr().out)
+        found = [tuple(filter(None, (use["file"], use["cell"], use["line"]))) for use in result["uses"]]
+        return found, [(skipped["file"], skipped["reason"]) for skipped in result["skipped"]]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        SOURCE.encode("utf-8-sig"),
+        SOURCE.encode("utf-16"),
+        SOURCE.replace("\n", "\r\n").encode(),
+        SOURCE.replace("\n", "\r").encode(),
+        SOURCE.replace("coding line", "-*- coding: latin-1 -*-").encode("latin-1"),
+        SOURCE.replace("é", "\u2028\f\\d").rstrip().encode(),
+    ],
+    ids=["bom", "utf-16", "crlf", "cr", "declared", "odd-characters"],
+)
+def test_encodings_and_line_ends(scan, tmp_path, data):
+    (tmp_path / "a.py").write_bytes(data)
+    assert scan() == ([("a.py", 3)], [])
+
+
+def test_notebooks(scan, tmp_path):
+    cells = [
+        ("markdown", "torch.distributed.fsdp.fully_shard"),
+        ("code", ["%pip install x \\\n", "  y\n", "files = !ls\n", "import torch.distributed as dist\n", "dist?"]),
+        ("code", "%%bash\nls | wc -l $("),
+        ("code", "def broken(:"),
+        ("code", "%%time\r\nif x:\r\n    !ls\r\nawait dist.fsdp.fully_shard(m)"),
+        ("code", "y = (1\n% 2)\ndist.fsdp.FSDPModule"),
+    ]
+    notebook = {"cells": [{"cell_type": kind, "source": source} for kind, source in cells]}
+    (tmp_path / "n.ipynb").write_text(json.dumps(notebook), encoding="utf-8-sig")
+    found, [(file, reason)] = scan()
+    assert found == [("n.ipynb", 5, 4), ("n.ipynb", 6, 3)]
+    assert file == "n.ipynb" and reason.startswith("cell 4: syntax error at line 1")
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "reason"),
+    [
+        ("bad.py", b"\ndef f(:", "syntax error at line 2"),
+        ("bad.py", b"x = 1\0", "syntax error"),
+        ("bad.py", b"\n\nx = '\xe9'", "not in UTF-8"),
+        ("bad.py", b"# coding: nonsense", "not in UTF-8"),
+        ("bad.py", b"#" * 5_000_001, "limit of 5 MB"),
+        ("bad.py", b"x = " + b"(" * 5000 + b")" * 5000, "nested"),
+        ("bad.py", SOURCE.encode() + b"x = 1" + b" + 1" * 600, "limit of 500 levels"),
+        ("bad.py", SOURCE.encode() + b"x" + b".y" * 200_000, "nested"),
+        ("bad.ipynb", b"{", "not a notebook"),
+        ("bad.ipynb", b'{"cells": [1]}', "not a notebook"),
+        ("bad.ipynb", b"[" * 100_000, "not a notebook"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_cannot_be_read_is_named_and_the_rest_are_scanned(scan, tmp_path, name, data, reason):
+    (tmp_path / name).write_bytes(data)
+    (tmp_path / "good.py").write_text(SOURCE + "x = 1" + " + 1" * 450, encoding="utf-8")
+    found, [skipped] = scan()
+    assert found == [("good.py", 3)] and skipped[0] == name and reason in skipped[1]
+
+
+def test_loops_environments_and_pipes_are_not_followed(scan, tmp_path):
+    project = tmp_path / "project"
+    for name in ("a.py", "env/lib/b.py", "conda/c.py", ".git/d.py", "x/site-packages/e.py", "../outside.py"):
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text(SOURCE, encoding="utf-8")
+    (project / "env/pyvenv.cfg").touch()
+    (project / "conda/conda-meta").mkdir()
+    for link, target in {"loop": ".", "up": "..", "0.py": "a.py", "self.py": "self.py"}.items():
+        (project / link).symlink_to(target)
+    os.mkfifo(project / "pipe.py")
+    found, skipped = scan("project", "project/a.py")
+    assert found == [("project/a.py", 3)]
+    assert [file for file, _ in skipped] == ["project/up", "project/pipe.py", "project/self.py"]
+    assert scan("project/env")[0] == [("project/env/lib/b.py", 3)]
+
+
+def test_an_installed_package_is_read_and_not_run(sandbox):
+    sandbox.write("site/library/__init__.py", "raise SystemExit(9)")
+    sandbox.write("site/library/part/a.py", SOURCE)
+    sandbox.write("site/some_project-1.dist-info/METADATA", "Name: some-project\nVersion: 1\n")
+    sandbox.write("site/some_project-1.dist-info/RECORD", "library/part/a.py,,\n")
+    path = os.pathsep.join([str(sandbox.folder / "site"), sandbox.environment["PYTHONPATH"]])
+    result = sandbox.cli("scan", "library", "library.part", "some_project", "--torch", "2.5", PYTHONPATH=path)
+    assert result.returncode == 0 and result.stdout.count("a.py:3: covered") == 1 and not result.stderr
+
+
+def test_many_files_give_the_same_result_in_order(scan, tmp_path):
+    names = [f"{number:03}.py" for number in range(250)]
+    for name in names:
+        (tmp_path / name).write_text(SOURCE, encoding="utf-8")
+    assert scan() == ([(name, 3) for name in names], [])
+
+
+def test_text_keeps_a_files_name_as_text(tmp_path, capsys):
+    (tmp_path / "[bold]\x1b[31m.py").write_text(SOURCE, encoding="utf-8")
+    assert main(["scan", str(tmp_path), "--torch", "2.5"]) == 0
+    first, *_, without, with_patches = capsys.readouterr().out.splitlines()
+    name = "torch.distributed.fsdp.fully_shard"
+    assert first == f"{tmp_path}/[bold]\\x1b[31m.py:3: covered: {name} (patch moves.fsdp; in torch 2.6 to 2.16)"
+    assert without.endswith("torch 2.6 to 2.16.") and with_patches.endswith("torch 2.4 to 2.16.")
+
+
+def test_a_terminal_gets_a_progress_bar_beside_clean_json(sandbox):
+    sandbox.write("a.py", SOURCE)
+    screen, terminal = pty.openpty()
+    command = [sys.executable, "-m", "compatpatch", "scan", "a.py", "--json", "--torch", "2.6"]
+    environment = {**sandbox.environment, "TERM": "xterm"}
+    result = subprocess.run(command, cwd=sandbox.folder, env=environment, stdout=subprocess.PIPE, stderr=terminal)
+    os.close(terminal)
+    shown = b""
+    with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as stream:
+        while chunk := stream.read(4096):
+            shown += chunk
+    assert b"1/1 files" in shown and json.loads(result.stdout)["files"] == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["no_such_thing"], "'no_such_thing' is neither a path nor an installed package."),
+        ([""], "'' is neither"),
+        (["."], "No Python file or notebook in '.'."),
+        ([".", "--torch", "2.1"], "Expected a release of torch from 2.4 to 2.16, got '2.1'."),
+        ([".", "--torch-xla", "latest"], "Expected a release of torch_xla from 2.4 to 2.9, got 'latest'."),
+    ],
+)
+def test_bad_input_gets_one_line(tmp_path, capsys, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit, match="2"):
+        main(["scan", *arguments])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line

@@ -34,7 +34,7 @@ def describe(use: Use, releases: Mapping[str, str]) -> Answer:
         MISSING: f"{package} {release} lacks it, and {verdict.note or 'no patch covers it'}.",
     }
     facts += [("Here", here[verdict.status]), *labelled("What to do", _advice(use, drift, release))]
-    return Answer(drift.name, facts, verdict.patches)
+    return Answer(drift.name, facts, (*verdict.patches, *_search.wrappers(use, release)))
 
 
 def _history(drift: Drift) -> list[str]:

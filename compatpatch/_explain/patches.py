@@ -50,11 +50,13 @@ def _plain(text: str) -> str:
     return " ".join(re.findall(r"\w+", text.lower()))
 
 
-def describe(patch: Patch, releases: Mapping[str, str], is_installed: bool) -> Answer:
+def describe(patch: Patch, releases: Mapping[str, str], is_installed: bool, *, with_rows: bool = True) -> Answer:
     facts = [("Patch", patch.summary), ("Without it", patch.symptom)]
     facts += [("At risk", patch.at_risk)] if patch.at_risk else []
     facts += [("Stand-in", "It only lets a library import a name, which raises when used.")] if patch.stand_in else []
-    facts += labelled("Changed", [row.describe() for row in patch.rows] if isinstance(patch, Table) else [])
+    facts += labelled(
+        "Changed", [row.describe() for row in patch.rows] if with_rows and isinstance(patch, Table) else []
+    )
     measured = {
         stack: State(state)
         for state, stacks in json.loads(MEASURED.read_text("utf-8")).get(patch.id, {}).items()

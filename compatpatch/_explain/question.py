@@ -49,7 +49,7 @@ def explain(question: str, releases: Mapping[str, str], *, is_installed: bool) -
         answers = [*operators.describe(text, releases, is_installed), *answers]
     told = {patch for answer in answers for patch in answer.patches}
     matching = [patch for patch in patches.by_symptom(text, loosely=not answers) if patch.id not in told]
-    answers += [patches.describe(patch, releases, is_installed) for patch in matching[:_MOST_ANSWERS]]
+    answers += [patches.describe(patch, releases, is_installed, with_rows=False) for patch in matching[:_MOST_ANSWERS]]
     return list({answer.title: answer for answer in answers}.values())[:_MOST_ANSWERS]
 
 

@@ -165,7 +165,9 @@ class UseFinder:
     def _note_arguments(self, call: ast.Call, function: Binding) -> None:
         for keyword in (keyword for keyword in call.keywords if keyword.arg):
             is_literal = isinstance(getattr(keyword.value, "operand", keyword.value), ast.Constant)
-            use = function.use._replace(keyword=keyword.arg, value=ast.unparse(keyword.value) if is_literal else None)
+            member = getattr(keyword.value, "attr", "")
+            value = ast.unparse(keyword.value) if is_literal else member if member.isupper() else None
+            use = function.use._replace(keyword=keyword.arg, value=value)
             self._note(keyword, Binding(use, function.guard), "TypeError")
         names = tuple(keyword.arg or "" for keyword in call.keywords)
         if all(names) and not any(isinstance(argument, ast.Starred) for argument in call.args):

@@ -25,7 +25,7 @@ class Use(NamedTuple):
     """How many of the parts name a class, if the rest is looked up on one of its instances."""
     keyword: str | None = None
     value: str | None = None
-    """The keyword's value, if it is a literal."""
+    """The keyword's value, if it is a literal. Of what may be an enum's member, its name."""
     arguments: tuple[int, tuple[str, ...]] | None = None
     """How many are given by position, and which by keyword."""
 
@@ -76,7 +76,7 @@ def judge(use: Use) -> Drift | None:
     patched = [follow(use.parts, use.imported, release, True) for release in releases]
     farthest = max((*native, *patched), key=lambda reached: reached.depth)
     depth = farthest.depth
-    if use.is_import and farthest.is_dead_end and farthest.description == "module" and in_a_tree(farthest.place):
+    if use.is_import and farthest.is_dead_end and _would_be_recorded(farthest, use.parts[depth]):
         depth = len(use.parts)  # no release has it
     is_call = use.keyword is not None or use.arguments is not None
     if depth <= use.instance_of or not farthest.description or (is_call and depth < len(use.parts)):
@@ -89,6 +89,10 @@ def judge(use: Use) -> Drift | None:
     if whole.parts and all(verdicts[r].status == _verdict(whole, r).status for r in releases):
         return None
     return drift if drift.releases(PRESENT, COVERED) or not is_call else None
+
+
+def _would_be_recorded(module: Reached, name: str) -> bool:
+    return module.description == "module" and in_a_tree(f"{module.place}.{name}") and not name.startswith("__")
 
 
 def _call_suffix(use: Use) -> str:
@@ -111,7 +115,7 @@ def _verdict(use: Use, release: str) -> Verdict:
         return Verdict(COVERED, patched.supplied_by)
     for patch, row in about:
         if isinstance(row, Parameter) and row.name == use.keyword:
-            if row.inert or use.value == repr(row.default):
+            if row.inert or use.value == getattr(row.default, "name", repr(row.default)):
                 return Verdict(COVERED, (patch,))
             return Verdict(MISSING, (), f"{patch} accepts only {row.name}={row.default!r}")
     by_rows = {patch for patch, _ in about}

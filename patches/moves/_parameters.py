@@ -128,7 +128,8 @@ class Parameter(_FunctionRow):
         super().__init__(function)
         self.name, self.default, self.position, self.inert = name, default, position, inert
         self.since, self.until = since, until
-        span = f"{since} to {until}" if since and until else f"{since} and later" if since else f"{until} and earlier"
+        span = f"{since} and later" if since else f"{until} and earlier"
+        span = (since if since == until else f"{since} to {until}") if since and until else span
         self.releases = f"{function.partition('.')[0].partition(':')[0]} {span}"
 
     def has_gap(self) -> bool:

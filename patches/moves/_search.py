@@ -33,7 +33,8 @@ def _as_use(place: str) -> Use:
 
 def _distinct(places: Iterable[str]) -> list[Use]:
     """One spelling of each thing, the most public. What differs between releases comes first."""
-    uses, seen = [], set()
+    uses: list[Use] = []
+    seen: set[tuple[str, str]] = set()
     for place in sorted(places, key=lambda place: (":" not in place, place.count("._"), len(place), place)):
         use = _as_use(place)
         ends = {release: follow(use.parts, use.imported, release, True) for release in census(use.parts[0])}
@@ -97,14 +98,14 @@ def wrappers(use: Use, release: str) -> tuple[str, ...]:
 
 def rows_about(use: Use) -> list[str]:
     """The sentences of the rows about this name, or about this keyword."""
-    package, sentences = use.parts[0], {}
+    package, sentences = use.parts[0], []
     for release in census(package):
         reached = follow(use.parts, use.imported, release, True)
         about = rows_by_place(package, release).get(reached.place, ()) if reached.depth == len(use.parts) else ()
         for _, row in about:
             if f"`{use.keyword}`" in row.describe() if use.keyword else not isinstance(row, (Keyword, Parameter)):
-                sentences[row.describe_one(use.parts[-1])] = None
-    return list(sentences)
+                sentences.append(row.describe_one(use.parts[-1]))
+    return list(dict.fromkeys(sentences))
 
 
 def has_stand_in(use: Use, stand_ins: Iterable[Patch]) -> bool:

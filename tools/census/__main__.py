@@ -13,6 +13,7 @@ from typing import Any
 from compatpatch.patches.moves._index import FOLDER, TREES, Entry, Release, census, release_key
 
 from .. import stacks
+from . import page
 from .index import difference, render
 
 STACKS = [name for name in stacks.NAMES if not name.startswith("npu-")]
@@ -55,12 +56,14 @@ def main() -> None:
     diff = commands.add_parser("diff", help="list what went (-), came (+) and changed (~)")
     diff.add_argument("package", choices=TREES)
     diff.add_argument("releases", nargs=2, metavar="X.Y")
+    commands.add_parser("page", help="write docs/moves.md, which `record` does too")
     options = parser.parse_args()
-    if options.command == "record":
-        for stack in options.stacks or STACKS:
-            if stack not in STACKS:
-                sys.exit(f"Unknown stack {stack!r}. Choose from: {', '.join(STACKS)}")
-            add(stack)
+    for stack in (options.stacks or STACKS) if options.command == "record" else ():
+        if stack not in STACKS:
+            sys.exit(f"Unknown stack {stack!r}. Choose from: {', '.join(STACKS)}")
+        add(stack)
+    if options.command != "diff":
+        page.FILE.write_text(page.render(), encoding="utf-8")
         return
     releases = census(options.package)
     for name in options.releases:

@@ -14,6 +14,7 @@ from unittest import mock
 
 from compatpatch.patches.moves import Table
 from compatpatch.patches.moves._index import census
+from compatpatch.patches.moves._lookup import Signature
 
 import compatpatch
 from compatpatch import Edits, _default
@@ -76,11 +77,18 @@ def known_names(package: str) -> dict[str, set[str]]:
     return {module: names[module] for module in sorted(names)}
 
 
+def known_keywords(package: str) -> dict[str, set[str]]:
+    keywords: dict[str, set[str]] = defaultdict(set)
+    for place, entry in {item for release in census(package).values() for item in release.native.items()}:
+        keywords[place.replace(":", ".").rpartition(".")[2]] |= Signature(entry.description).keywords
+    return keywords
+
+
 def record() -> dict[str, Any]:
     package = "torch_xla" if importlib.util.find_spec("torch_xla") else "torch"
     release = ".".join(importlib.import_module(package).__version__.split(".")[:2])
     guesses = {module: sorted(names) for module, names in known_names(package).items()}
-    survey = Survey(package)
+    survey = Survey(package, known_keywords(package))
     # A name that only an alias gives would be found below a native alias too, by running a file a second time.
     native = survey.take({module: names for module, names in guesses.items() if not _below_an_alias(module)})
 

@@ -8,15 +8,15 @@ import enum
 import importlib
 import inspect
 import pkgutil
-import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
 from compatpatch.patches.moves._index import SINGLES, TREES, in_a_tree
-from compatpatch.patches.moves._parameters import added_keywords
 from compatpatch.patches.moves._places import ABSENT, peek
+
+from .signatures import of_class, of_function
 
 _MACHINERY = ("_abc_impl", "_pybind11_conduit_v1_")
 
@@ -24,8 +24,9 @@ _MACHINERY = ("_abc_impl", "_pybind11_conduit_v1_")
 class Survey:
     """`take` may be called again after patching, and then gives each object the same home as before."""
 
-    def __init__(self, package: str) -> None:
-        self.package = package
+    def __init__(self, package: str, keywords: Mapping[str, Collection[str]]) -> None:
+        """`keywords` has, for the last part of each function's name, the parameters that it has in any release."""
+        self.package, self._keywords = package, keywords
         self.descriptions: dict[str, str] = {}
         self.holders: dict[str, tuple[object, str]] = {}
         """For each place in a module or class: the object that stores it, and the name there."""
@@ -113,10 +114,11 @@ class Survey:
         return self._describe(place, value, is_bound=False)
 
     def _describe(self, place: str, value: Any, is_bound: bool) -> str:
+        known = self._keywords.get(place.replace(":", ".").rpartition(".")[2], ())
         if isinstance(value, (staticmethod, classmethod)):
-            return _signature(value.__func__, isinstance(value, classmethod)) or "value"
+            return of_function(value.__func__, isinstance(value, classmethod), known) or "value"
         if _is_function(value) or inspect.isbuiltin(value) or inspect.ismethod(value):
-            return _signature(value, is_bound) or "value"
+            return of_function(value, is_bound, known) or "value"
         cls = value if isinstance(value, type) else type(value)
         if not self._is_own(cls) or isinstance(value, enum.Enum) or not (cls is value or self._defined_at(cls)):
             return "value"
@@ -124,7 +126,7 @@ class Survey:
             return f"={home}"
         if cls is value:
             self._add_members(place, cls)
-            return "class" + _constructor(cls)
+            return "class" + of_class(cls, known)
         for name, held in sorted(getattr(value, "__dict__", {}).items()):
             if inspect.isroutine(held) and not _is_special(name):
                 self._add(place, value, name, held)
@@ -164,12 +166,6 @@ def _is_function(value: object) -> bool:
     return isinstance(value, FunctionType) or hasattr(type(value), "cache_info")
 
 
-def _constructor(cls: Any) -> str:
-    if issubclass(cls, enum.Enum):
-        return ""
-    return _signature(cls.__init__, is_bound=True) if isinstance(cls.__init__, FunctionType) else _signature(cls)
-
-
 def _is_special(name: str) -> bool:
     return name.startswith("__") or not name.isidentifier()
 
@@ -185,43 +181,3 @@ def _instance_attributes(cls: type) -> Iterator[str]:
                 if instruction.opname == "STORE_ATTR" and loaded == "self":
                     yield instruction.argval
                 loaded = instruction.argrepr.rpartition(" ")[2]  # Python 3.13 loads two names at once
-
-
-def _signature(function: Any, is_bound: bool = False) -> str:
-    """The parameters as a caller sees them, then after a bar the keywords that patches' wrappers add."""
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):
-        parameters = _operator_parameters(function)
-        if not parameters:
-            return ""
-    if is_bound and parameters and parameters[0].kind is not inspect.Parameter.VAR_POSITIONAL:
-        del parameters[0]
-    plain = [p.replace(annotation=p.empty, default=_plain_default(p.default)) for p in parameters]
-    added = [name for name in added_keywords(function) if name not in {"self", "cls", *(p.name for p in plain)}]
-    text = str(inspect.Signature(plain, __validate_parameters__=False)).replace("=Ellipsis", "=...").replace(" ", "")
-    return text + ("|" + ",".join(dict.fromkeys(added)) if added else "")
-
-
-def _plain_default(default: object) -> object:
-    is_word = type(default) is str and re.fullmatch(r"\w*", default)
-    return (
-        default
-        if is_word or default is inspect.Parameter.empty or default is None or type(default) in (bool, int)
-        else ...
-    )
-
-
-def _operator_parameters(function: Any) -> list[inspect.Parameter]:
-    """A built-in function has no signature, but the operator of its name has a schema."""
-    if getattr(inspect.unwrap(function), "__module__", None) != "torch._C._nn":
-        return []
-    kinds = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
-    return [
-        inspect.Parameter(
-            argument.name,
-            kinds[argument.kwarg_only],
-            default=argument.default_value if argument.has_default_value() else inspect.Parameter.empty,
-        )
-        for argument in peek(f"torch:ops.aten.{function.__name__}.default._schema").arguments
-    ]

@@ -1,0 +1,56 @@
+"""The shipped index, and what is generated from it. `tests/patches/moves/test_index.py` holds it against the wheels."""
+
+import pytest
+
+import compatpatch
+from compatpatch.patches._stacks import tested_versions as versions_tested
+from compatpatch.patches.moves import Parameter
+from compatpatch.patches.moves._drift import rows
+from compatpatch.patches.moves._index import FOLDER, TREES, census, release_key
+from compatpatch.patches.moves._lookup import follow, parts_of, signature_of
+from tools.census import index, page
+
+
+@pytest.mark.parametrize("package", TREES)
+def test_every_tested_release_is_recorded(package):
+    assert set(census(package)) == {".".join(version.split(".")[:2]) for version in versions_tested()[package]}
+
+
+@pytest.mark.parametrize("package", TREES)
+def test_reading_and_writing_the_index_loses_nothing(package):
+    assert index.render(census(package)) == (FOLDER / f"{package}.tsv").read_text(encoding="utf-8")
+
+
+def test_the_index_names_only_patches_that_exist():
+    entries = [entry for package in TREES for release in census(package).values() for entry in release.patched.values()]
+    working = {status.id for status in compatpatch.status() if not status.patch.stand_in}
+    assert {patch for entry in entries for patch in entry.patches} - working == set(), "python -m tools.census record"
+
+
+def test_the_page_is_current():
+    assert page.FILE.read_text(encoding="utf-8") == page.render(), "python -m tools.census page"
+
+
+def test_a_refusal_names_the_releases_that_have_the_parameter():
+    wrong = []
+    for row in (row for _, row in rows() if type(row) is Parameter):
+        parts, imported = parts_of(row.function)
+        for release in census(parts[0]):
+            reached = follow(parts, imported, release, False)
+            signature = signature_of(reached) if reached.depth == len(parts) else None
+            stated = release_key(row.since or "0") <= release_key(release) <= release_key(row.until or "99")
+            if signature and not signature.takes_any_keyword and signature.takes(row.name) != stated:
+                wrong.append((row.function, row.name, release))
+    assert not wrong
+
+
+def test_the_difference_between_two_releases():
+    lines = list(index.difference(census("torch")["2.7"], census("torch")["2.8"]))
+    schema = "torch.distributed.tensor._op_schema"
+    assert (
+        f"- {schema}:PlacementStrategy class(output_specs,input_specs=None,redistribute_cost=None)  [moves.dtensor]"
+        in lines
+    )
+    assert any(line.startswith(f"+ {schema}:OpSpec class(") for line in lines)
+    assert any(line.startswith("~ torch.distributed.tensor:DTensor.redistribute ") for line in lines)
+    assert not any(":OpSpec." in line or line.endswith("foreign") for line in lines)

@@ -1,0 +1,53 @@
+"""What `scan` and `explain` say of this stack's release is what the wheel does."""
+
+import importlib
+import importlib.util
+import warnings
+
+import pytest
+
+from compatpatch._cli import main
+from compatpatch.patches.moves._index import census
+from compatpatch.patches.moves._places import ABSENT, load, peek, split
+
+PACKAGE = "torch_xla" if importlib.util.find_spec("torch_xla") else "torch"
+RELEASE = ".".join(importlib.import_module(PACKAGE).__version__.split(".")[:2])
+
+pytestmark = pytest.mark.skipif(
+    bool(importlib.util.find_spec("torch_npu")) or RELEASE not in census(PACKAGE), reason="this stack is not recorded"
+)
+
+
+def test_each_name_that_counts_as_covered_is_there():
+    warnings.simplefilter("ignore")
+    patched = census(PACKAGE)[RELEASE].patched
+    named = [place for place, entry in patched.items() if entry.patches]
+    assert named and [place for place in named if load(place) is ABSENT] == []
+
+
+def test_no_name_that_counts_as_missing_is_there():
+    """Of the modules that are imported already, which is the cheap part of recording the wheel again."""
+    releases = census(PACKAGE)
+    native, patched = releases[RELEASE]
+    elsewhere = {
+        place for release in releases.values() for place, entry in release.native.items() if entry[0] != "foreign"
+    }
+    absent = [place for place in elsewhere - {*native, *patched} if ":" in place and split(place)[0] in native]
+    defined = [place for place in absent if not native[split(place)[0]].description.startswith(("=", "foreign"))]
+    there = [place for place in defined if split(place)[1] in getattr(peek(split(place)[0]), "__dict__", ())]
+    assert defined and [place for place in there if type(peek(place)).__name__ != "module"] == []
+
+
+@pytest.mark.skipif(PACKAGE != "torch", reason="the same as on torch alone")
+def test_explain_asks_the_installed_torch(capfd):
+    def explain(what):
+        assert main(["explain", what]) == 0
+        return " ".join(capfd.readouterr().out.split())
+
+    assert "aten.mm.default: " in explain("aten.mm")
+    error = "NotImplementedError: Operator aten.amax.default does not have a sharding strategy registered."
+    assert explain(error).startswith("aten.amax Here torch " + RELEASE)
+    assert ("Here active: " if RELEASE in ("2.4", "2.5") else "Here not needed: ") in explain("moves.fsdp")
+    with pytest.raises(SystemExit):
+        main(["explain", "aten.amaxx"])
+    assert "Did you mean 'aten.amax'?" in capfd.readouterr().err

@@ -8,7 +8,7 @@ import re
 import warnings
 from collections.abc import Mapping, Sequence
 
-from .. import _api, _default
+from .. import _api, _default, _gate
 from .._catalogue import matches
 from .._isolation import ChildFailed, run_isolated
 from .._patch import Patch, State
@@ -99,10 +99,11 @@ def _recorded(patch: Patch, releases: Mapping[str, str], measured: Mapping[str, 
             patch.package, releases[BASE]
         ):
             return state, f"as measured on {stack}."
-    status = _default.engine().gate(patch, {package: f"{release}.0" for package, release in releases.items()})
-    return status.state, status.reason + (
-        ", so its probe decides." if status.state is State.WAITING and patch.probe else "."
-    )
+    for package in releases.keys() & patch.gate.keys():
+        verdict, reason = _gate.decide(package, releases[package], patch.gate[package], (), has_probe=False)
+        if verdict is _gate.Verdict.REJECTED:
+            return State.NOT_NEEDED, f"{reason}."
+    return State.WAITING, "it is decided where the release is installed."
 
 
 def _trial(patch_id: str) -> tuple[State, str]:

@@ -93,6 +93,9 @@ class Summary:
     def _totals(self) -> Iterator[tuple[str, str]]:
         if self.findings or self.skipped:
             yield "", ""
+        if not self.files:
+            yield "bold", "No file could be read."
+            return
         counts = Counter(self.verdict(finding).status for finding in self.findings)
         on = " and ".join(f"{package} {self.releases[package]}" for package in self.packages())
         guarded = counts[MISSING] - self.uncovered()

@@ -11,6 +11,7 @@ from typing import Any
 from . import _aliases
 
 _ABSENT: Any = object()
+_globals_of = vars(ModuleType)["__dict__"].__get__  # a lazy module would load on any ordinary access
 
 
 class Edits:
@@ -57,18 +58,20 @@ class Edits:
         if not callable(original) or getattr(original, "__module__", None) == "builtins":
             self.set(module, name, value)  # others that hold the same False or `list` did not get it from here
             return
-        if _own_attribute(module, name) is _ABSENT:
+        if _own_attribute(module, name) is _ABSENT:  # made up by the module's `__getattr__`
             self.set(module, name, value)
-        # Looking under every name takes milliseconds. It is for user code, which has had no turn unless we are late.
-        for holder, alias in _references(original, None if self.late else name):
+        # Searching every module takes milliseconds. It is for `import ... as` in code that ran because we are late.
+        candidates = _modules() if self.late else [holder for holder in _modules() if name in _globals_of(holder)]
+        known = {(id(holder), alias) for holder, alias in _references(value, candidates)}
+        for holder, alias in _references(original, candidates):
             if holder is module or vars(holder) is not getattr(value, "__globals__", None):  # or it would call itself
                 self.set(holder, alias, value)
-        before = {(id(holder), alias) for holder, alias in _references(value, None if self.late else name)}
+                known.add((id(holder), alias))
 
         def undo_later_imports() -> None:
             home = getattr(value, "__name__", None), getattr(value, "__module__", None)
-            for holder, alias in _references(value, None):
-                if (id(holder), alias) not in before and (alias, vars(holder).get("__name__")) != home:
+            for holder, alias in _references(value, _modules()):
+                if (id(holder), alias) not in known and (alias, vars(holder).get("__name__")) != home:
                     setattr(holder, alias, original)
 
         self.on_revert(undo_later_imports)
@@ -131,18 +134,13 @@ def _own_attribute(owner: object, name: str) -> Any:
     return vars(owner).get(name, _ABSENT)
 
 
-def _references(value: object, name: str | None) -> Iterator[tuple[ModuleType, str]]:
-    """Yield the module globals that hold `value`, under `name` or else under any name."""
-    for module in list(sys.modules.values()):
-        if not issubclass(type(module), ModuleType):
-            continue
-        namespace = object.__getattribute__(module, "__dict__")  # a lazy module loads on any ordinary access
-        if name is None:
-            found = [alias for alias, held in namespace.copy().items() if held is value]
-        elif namespace.get(name, _ABSENT) is value:
-            found = [name]
-        else:
-            continue
-        # Patches keep the originals that they imported.
-        if found and not str(namespace.get("__name__")).startswith(f"{__package__}."):
-            yield from ((module, alias) for alias in found)
+def _modules() -> list[ModuleType]:
+    return [module for module in list(sys.modules.values()) if issubclass(type(module), ModuleType)]
+
+
+def _references(value: object, modules: list[ModuleType]) -> Iterator[tuple[ModuleType, str]]:
+    """Yield the globals of these modules that hold `value`."""
+    for module in modules:
+        namespace = _globals_of(module).copy()
+        if not str(namespace.get("__name__")).startswith(f"{__package__}."):  # patches keep the originals
+            yield from [(module, alias) for alias, held in namespace.items() if held is value]

@@ -39,7 +39,8 @@ else:
         from importlib import import_module
 
         homes = (import_module(home, __name__) for home in ("._errors", "._patch", "._api", "._report"))
-        return next(getattr(home, name) for home in homes if hasattr(home, name))
+        globals()[name] = next(getattr(home, name) for home in homes if hasattr(home, name))
+        return globals()[name]
 
     def __dir__() -> "list[str]":
         return sorted({*globals(), *__all__})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from collections.abc import Callable, Hashable, Iterator, MutableMapping
 from types import FunctionType, ModuleType
@@ -12,6 +13,9 @@ from . import _aliases
 
 _ABSENT: Any = object()
 _globals_of = vars(ModuleType)["__dict__"].__get__  # a lazy module would load on any ordinary access
+# Many patches in a row search the same thousands of modules.
+_last_seen: list[object] = []
+_namespaces: list[tuple[ModuleType, dict[str, Any]]] = []
 
 
 class Edits:
@@ -61,7 +65,7 @@ class Edits:
         if _own_attribute(module, name) is _ABSENT:  # made up by the module's `__getattr__`
             self.set(module, name, value)
         # Searching every module takes milliseconds. It is for `import ... as` in code that ran because we are late.
-        candidates = _modules() if self.late else [holder for holder in _modules() if name in _globals_of(holder)]
+        candidates = _modules() if self.late else _modules(having=name)
         known = {(id(holder), alias) for holder, alias in _references(value, candidates)}
         for holder, alias in _references(original, candidates):
             if holder is module or vars(holder) is not getattr(value, "__globals__", None):  # or it would call itself
@@ -134,8 +138,12 @@ def _own_attribute(owner: object, name: str) -> Any:
     return vars(owner).get(name, _ABSENT)
 
 
-def _modules() -> list[ModuleType]:
-    return [module for module in list(sys.modules.values()) if issubclass(type(module), ModuleType)]
+def _modules(having: str = "__name__") -> list[ModuleType]:
+    loaded = tuple(sys.modules.values())
+    if len(loaded) != len(_last_seen) or not all(map(operator.is_, loaded, _last_seen)):
+        _last_seen[:] = loaded
+        _namespaces[:] = [(module, _globals_of(module)) for module in loaded if issubclass(type(module), ModuleType)]
+    return [module for module, namespace in _namespaces if having in namespace]
 
 
 def _references(value: object, modules: list[ModuleType]) -> Iterator[tuple[ModuleType, str]]:

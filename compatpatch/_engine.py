@@ -91,7 +91,7 @@ class Engine:
                 package,
                 versions[package] if versions and package in versions else _installed.version_of(package),
                 str(specifier),
-                self._tested.get(package, ()),
+                tuple(self._tested.get(package, ())),
                 has_probe=patch.probe is not None,
             )
             if verdict is not _gate.Verdict.SELECTED:

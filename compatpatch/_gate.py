@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import functools
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, Specifier
@@ -28,7 +27,8 @@ class Decision(NamedTuple):
     reason: str
 
 
-def decide(package: str, text: str | None, specifier: str, tested: Sequence[str], has_probe: bool) -> Decision:
+@functools.cache
+def decide(package: str, text: str | None, specifier: str, tested: tuple[str, ...], has_probe: bool) -> Decision:
     """Hold the version `text` of a package against a gate. `tested` lists the package's tested versions."""
     version = parse_version(text)
     if version is None:
@@ -37,7 +37,7 @@ def decide(package: str, text: str | None, specifier: str, tested: Sequence[str]
         return Decision(Verdict.UNSUPPORTED, f"the version of {package} is unknown, and only it can tell")
 
     found = f"{package} {text}"
-    releases = sorted(Version(v).release[:2] for v in tested)
+    releases = sorted(tuple(map(int, v.split(".")[:2])) for v in tested)
     if releases and version.release[:2] < releases[0]:
         oldest = ".".join(map(str, releases[0]))
         return Decision(Verdict.UNSUPPORTED, f"{found} is older than {oldest}, the oldest supported")

@@ -56,7 +56,7 @@ def _is_from_outside(op: Any, strategy: Any) -> bool:
         function = function.func
     module = getattr(function, "__module__", None) or ""
     if module.startswith("torch."):  # one of torch's own, unless it was borrowed for another operator
-        return not str(op).startswith(("aten.", "prims."))
+        return op.__module__ not in ("torch._ops.aten", "torch._ops.prims")
     return not module.startswith(("compatpatch.patches.sharding.", "compatpatch.patches.npu."))
 
 

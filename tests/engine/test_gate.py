@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from compatpatch import State
 from compatpatch._gate import Verdict, decide
 
-TESTED = ["2.4.1", "2.16.0"]
+TESTED = ("2.4.1", "2.16.0")
 seeded = settings(derandomize=True, database=None, deadline=None)
 releases = st.tuples(st.integers(4, 16), st.integers(0, 3))
 labels = st.sampled_from(["", "+cpu", "+cu126", "+git8243a25", "+rocm6.2.4", "+cpu.cxx11.abi", "+my build!"])

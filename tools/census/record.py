@@ -95,12 +95,14 @@ def record() -> dict[str, Any]:
     authors = Authors()
     statuses = compatpatch.status()
     compatpatch.apply(exclude=[status.id for status in statuses if status.patch.stand_in], strict=True)
-    patched = {}
+    patched, recorded = {}, {place for known in census(package).values() for place in known.native}
     for place, description in survey.take({**dict.fromkeys(authors.modules, ()), **guesses}).items():
         patches = authors.of(*survey.holders[place]) if ":" in place else authors.of_module(place)
         if description.startswith("class") and f"{place}.__init__" in survey.holders:
             patches += authors.of(*survey.holders[f"{place}.__init__"])
-        is_side_effect = ":" in place and description.startswith("=") and ":" not in description and not patches
+        # Serving a module under one name leaves it under others, which no release has and no code uses.
+        is_module_alias = description.startswith("=") and ":" not in description
+        is_side_effect = is_module_alias and (not patches if ":" in place else place not in recorded)
         is_changed = description != native.get(place) or (patches and not description.startswith("="))
         if is_changed and not is_side_effect:
             patched[place] = [description, sorted(set(patches))]

@@ -22,7 +22,8 @@ def test_each_name_that_counts_as_covered_is_there():
     warnings.simplefilter("ignore")
     patched = census(PACKAGE)[RELEASE].patched
     named = [place for place, entry in patched.items() if entry.patches]
-    assert named and [place for place in named if load(place) is ABSENT] == []
+    absent = [place for place in named if load(place) is ABSENT]
+    assert named and not absent, f"{absent[:10]}: python -m tools.census record"
 
 
 def test_no_name_that_counts_as_missing_is_there():
@@ -35,7 +36,8 @@ def test_no_name_that_counts_as_missing_is_there():
     absent = [place for place in elsewhere - {*native, *patched} if ":" in place and split(place)[0] in native]
     defined = [place for place in absent if not native[split(place)[0]].description.startswith(("=", "foreign"))]
     there = [place for place in defined if split(place)[1] in getattr(peek(split(place)[0]), "__dict__", ())]
-    assert defined and [place for place in there if type(peek(place)).__name__ != "module"] == []
+    there = [place for place in there if type(peek(place)).__name__ != "module"]
+    assert defined and not there, f"{there[:10]}: python -m tools.census record"
 
 
 @pytest.mark.skipif(PACKAGE != "torch", reason="the same as on torch alone")

@@ -40,6 +40,7 @@ def test_the_dispatcher_calls_no_wrapper():
     assert not hasattr(_dispatch.redistribute_local_tensor, "_keywords")
 
 
+@pytest.mark.skipif(RELEASE > (2, 8), reason="the keywords are native; 2.8 shows that ours mean the same")
 @on_ranks(2)
 def test_redistribute_communicates_in_the_types_given(mesh):
     fine = 1 + 2**-10  # float32 holds it, bfloat16 rounds it to 1
@@ -109,8 +110,9 @@ def test_shapes_and_strides(mesh):
     assert _utils.compute_local_shape((5, 2), mesh, [Shard(0)]) == (3 - rank, 2)
     assert _utils.compute_local_shape_and_global_offset((5,), mesh, [Shard(0)]) == ((3 - rank,), (3 * rank,))
     assert _utils.compute_global_tensor_shape(torch.Size((2, 3 - rank)), mesh, [Shard(1)]) == (2, 5)
-    with pytest.raises(RuntimeError):
-        _utils.compute_global_tensor_shape(torch.Size((2, 3 - rank)), mesh, [Shard(0)])
+    if RELEASE < (2, 8):  # torch 2.8's own overlooks it
+        with pytest.raises(RuntimeError, match="differ"):
+            _utils.compute_global_tensor_shape(torch.Size((2, 3 - rank)), mesh, [Shard(0)])
     for order in ((0, 1, 2), (2, 0, 1)):
         whole, local = (torch.empty(shape).permute(order) for shape in ((2, 4, 6), (2, 2, 6)))
         assert _utils.compute_local_stride(whole.stride(), mesh, [Shard(order.index(1))]) == local.stride()

@@ -34,7 +34,8 @@ def test_no_name_that_counts_as_missing_is_there():
         place for release in releases.values() for place, entry in release.native.items() if entry[0] != "foreign"
     }
     absent = [place for place in elsewhere - {*native, *patched} if ":" in place and split(place)[0] in native]
-    defined = [place for place in absent if not native[split(place)[0]].description.startswith(("=", "foreign"))]
+    described = {**native, **patched}
+    defined = [place for place in absent if described[split(place)[0]].description.startswith(("module", "class"))]
     there = [place for place in defined if split(place)[1] in getattr(peek(split(place)[0]), "__dict__", ())]
     there = [place for place in there if type(peek(place)).__name__ != "module"]
     assert defined and not there, f"{there[:10]}: python -m tools.census record"

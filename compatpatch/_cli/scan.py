@@ -13,7 +13,7 @@ from .._scan.files import find_files
 from .._scan.findings import scan_files
 from .._scan.source import MAX_MEGABYTES
 from .._scan.summary import Summary
-from .._scan.uses import MAX_NESTING
+from .._scan.walker import MAX_NESTING
 from ._output import console, print_json
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from .. import _api
 from .._releases import in_words
 from ..patches.moves import _search
 from ..patches.moves._drift import COVERED, MISSING, PRESENT, Drift, Use, judge, newest_spelling
@@ -66,8 +65,6 @@ def _advice(use: Use, drift: Drift, release: str) -> list[str]:
         advice = [f"Move to {drift.package} {later[0] if later else native[-1]}, or guard the use."] if native else []
         if workable != native:
             advice += [f"With compatpatch it works on {in_words(drift.package, workable)}."]
-        if _search.has_stand_in(use, [status.patch for status in _api.status() if status.patch.stand_in]):
-            advice += ["A stand-in lets some libraries import it, and raises if it is used. See `compatpatch report`."]
     elif len(_search.signatures(use)) > 1 and use.keyword is None:
         advice = [f"{TURN_ON[:-1]}; or call it as this release expects."] if _search.wrappers(use, release) else []
     spelling = newest_spelling(use) if releases[-1] not in drift.releases(PRESENT) else None

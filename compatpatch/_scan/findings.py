@@ -19,7 +19,8 @@ from ..patches.moves._index import census
 from ..patches.moves._spellings import DEPRECATED, DEPRECATED_PACKAGES, MAY_DRIFT
 from .files import Skipped
 from .source import Unreadable, read
-from .uses import MAX_NESTING, Sighting, UseFinder
+from .uses import UseFinder
+from .walker import MAX_NESTING, Sighting
 
 _FILES_FOR_A_PROCESS = 100
 _MOST_PROCESSES = 8

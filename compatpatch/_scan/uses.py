@@ -1,86 +1,18 @@
-"""Walks a module's syntax tree, and notes each use of something from a recorded package."""
+"""Notes each use of something from a recorded package, following imports, assignments and scopes."""
 
 from __future__ import annotations
 
 import ast
-import contextlib
-from collections import deque
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple, Union
+from collections.abc import Iterable
 
-from ..patches.moves._drift import Use
 from ..patches.moves._spellings import DEPRECATED
 from . import guards
 from .scopes import Binding, Scope, imported
 from .source import Unreadable
-
-MAX_NESTING = 500
-
-_Function = Union[ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda]
+from .walker import MAX_NESTING, Context, Function, Sighting, Walker
 
 
-class Sighting(NamedTuple):
-    line: int
-    column: int
-    use: Use
-    guard: str | None
-    rewritten: str | None = None
-
-
-class _Context(NamedTuple):
-    scope: Scope
-    guard: str | None = None
-    caught: frozenset[str] = frozenset()
-
-
-class UseFinder:
-    """Function bodies wait until the code around them has been read, as they do when the program runs."""
-
-    def __init__(self, tree: ast.Module) -> None:
-        self.sightings: list[Sighting] = []
-        self._at = _Context(Scope())
-        self._depth = 0
-        self._lazy_annotations = False
-        self._bodies: deque[tuple[_Function, _Context]] = deque()
-        self._block(tree.body)
-        while self._bodies:
-            function, self._at = self._bodies.popleft()
-            self._block([function.body] if isinstance(function, ast.Lambda) else function.body)
-
-    @contextlib.contextmanager
-    def _within(
-        self, *, guard: str | None = None, caught: Iterable[str] = (), scope: Scope | None = None
-    ) -> Iterator[None]:
-        before = self._at
-        self._at = _Context(scope or before.scope, before.guard or guard, before.caught.union(caught))
-        yield
-        self._at = before
-
-    def _visit(self, node: ast.AST) -> None:
-        self._depth += 1
-        if self._depth > MAX_NESTING:
-            raise Unreadable(f"nested more deeply than the limit of {MAX_NESTING} levels")
-        if method := getattr(self, f"_{type(node).__name__}", None):
-            method(node)
-        else:
-            for child in ast.iter_child_nodes(node):
-                self._visit(child)
-        self._depth -= 1
-
-    def _block(self, nodes: Iterable[ast.AST | None]) -> None:
-        before = self._at
-        for node in filter(None, nodes):
-            self._visit(node)
-            if isinstance(node, ast.If) and guards.leaves_early(node) and self._guard_of(node.test) == guards.CHECK:
-                self._at = self._at._replace(guard=self._at.guard or guards.CHECK)
-        self._at = before
-
-    def _guard_of(self, test: ast.expr) -> str | None:
-        return guards.guard_of_condition(test, self._at.scope)
-
-    def _guard_against(self, error: str) -> str | None:
-        return self._at.guard or (guards.TRY if error in self._at.caught else None)
-
+class UseFinder(Walker):
     def _note(
         self, node: ast.expr | ast.stmt | ast.keyword, binding: Binding, error: str, rewritten: str | None = None
     ) -> None:
@@ -205,51 +137,13 @@ class UseFinder:
     def _Global(self, node: ast.Global) -> None:
         self._at.scope.outer_names.update(dict.fromkeys(node.names, self._at.scope.chain()[-1]))
 
-    # Guards
-
-    def _If(self, node: ast.If | ast.IfExp) -> None:
-        self._visit(node.test)
-        guard = self._guard_of(node.test)
-        for branch in (node.body, node.orelse):
-            with self._within(guard=guard):
-                self._block(branch if isinstance(branch, list) else [branch])
-            guard = None if guard == guards.TYPING else guard
-
-    _IfExp = _If
-
-    def _BoolOp(self, node: ast.BoolOp) -> None:
-        guard = None
-        for value in node.values:
-            with self._within(guard=guard):
-                self._visit(value)
-            guard = guard or self._guard_of(value)
-
-    def _Try(self, node: ast.Try) -> None:
-        caught, seen = guards.survived_by(node.handlers), len(self.sightings)
-        with self._within(caught=caught):
-            self._block(node.body)
-        # The other branches run on one kind of release only, if the body tried something of torch's.
-        is_fallback = any(sighting.guard for sighting in self.sightings[seen:] if len(sighting.use.parts) > 1)
-        with self._within(guard=guards.TRY if is_fallback else None):
-            self._block([*node.handlers, *node.orelse])
-        self._block(node.finalbody)
-
-    _TryStar = _Try
-
-    def _With(self, node: ast.With | ast.AsyncWith) -> None:
-        self._block(node.items)
-        with self._within(caught=guards.suppressed_by(node.items)):
-            self._block(node.body)
-
-    _AsyncWith = _With
-
     # Scopes
 
     def _annotations(self, annotations: Iterable[ast.expr | None]) -> None:
         with self._within(guard=guards.TYPING if self._lazy_annotations else None):
             self._block(annotations)
 
-    def _FunctionDef(self, node: _Function) -> None:
+    def _FunctionDef(self, node: Function) -> None:
         spec = node.args
         parameters = [p for p in (*spec.posonlyargs, *spec.args, *spec.kwonlyargs, spec.vararg, spec.kwarg) if p]
         decorators = getattr(node, "decorator_list", [])
@@ -260,7 +154,7 @@ class UseFinder:
             is_one = parameter not in (spec.vararg, spec.kwarg)
             scope.names[parameter.arg] = self._at.scope.instance_annotated(parameter.annotation) if is_one else None
         guard = self._at.guard or next(filter(None, map(self._guard_of, decorators)), None)
-        self._bodies.append((node, _Context(scope, guard)))
+        self._bodies.append((node, Context(scope, guard)))
         if not isinstance(node, ast.Lambda):
             self._bind(node.name, None)
 

@@ -6,8 +6,6 @@ import difflib
 import functools
 from collections.abc import Iterable
 
-from compatpatch import Patch
-
 from . import Keyword, Parameter
 from ._drift import PRESENT, Use, judge, rows_by_place
 from ._index import TREES, census
@@ -106,7 +104,3 @@ def rows_about(use: Use) -> list[str]:
             if f"`{use.keyword}`" in row.describe() if use.keyword else not isinstance(row, (Keyword, Parameter)):
                 sentences.append(row.describe_one(use.parts[-1]))
     return list(dict.fromkeys(sentences))
-
-
-def has_stand_in(use: Use, stand_ins: Iterable[Patch]) -> bool:
-    return any(use.parts[-1] in f"{patch.summary} {patch.symptom}" for patch in stand_ins)

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 MAY_DRIFT = re.compile(
-    r"torch_xla|(?:[.,(\\]|import\b|#[^\n]{0,200}\n)\s{0,200}"
-    r"(?:accelerator|amp|(?<!self\.)attention|cpu|distributed|library|scaled_dot_product_attention|sdp_kernel)\b(?!\(\))"
+    r"torch_xla|sdp_kernel|[\"'](?:accelerator|distributed)[\"']|(?:[.,(\\]|import\b|#[^\n]{0,200}\n)\s{0,200}"
+    r"(?:accelerator|amp|(?<!self\.)attention|cpu(?!\()|distributed|library|scaled_dot_product_attention)\b"
 )
 """Source without one of these words cannot reach a recorded or deprecated name."""
 

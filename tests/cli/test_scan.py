@@ -120,6 +120,20 @@ def test_a_name_keeps_the_guard_of_its_import(scan):
     assert brief(scan(source), "guard") == [(2, "_PTRRLoadBalancer", "try"), (5, "_PTRRLoadBalancer", "try")]
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import torch\ntorch.backends.cuda.sdp_kernel()",
+        "import torch\ngetattr(torch, 'accelerator')",
+        "from torch import nn\nnn.attention.flex_attention",
+        "from torch import cpu\ncpu.is_initialized()",
+        "import torch.nn.functional as F\nF.scaled_dot_product_attention(q, k, v, enable_gqa=True)",
+    ],
+)
+def test_no_way_in_is_passed_over(scan, source):
+    assert [use["line"] for use in scan(source)["uses"]] == [2]
+
+
 def test_members_of_instances(scan):
     source = """\
         from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
@@ -147,7 +161,7 @@ def test_keywords_and_arity(scan):
 
 
 def test_an_import_that_no_release_has(scan):
-    result = scan("from torch.distributed.tensor import DTensr")
+    result = scan("from torch.distributed.tensor import DTensr\nfrom torch_xla import __version__")
     assert brief(result, "status", "native_on") == [(1, "DTensr", "missing", [])]
     assert result["runs_on"]["torch"] == {"unpatched": [], "patched": []}
 

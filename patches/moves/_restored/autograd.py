@@ -12,7 +12,7 @@ from torch.distributed.tensor import DTensor, _redistribute
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.utils import _pytree
 
-from .. import Refused
+from .._parameters import Refused, parameters_of
 
 Function = Callable[..., Any]
 
@@ -73,7 +73,7 @@ def add_grad_placements(original: Function) -> Function:
 
 def adapt_local_map(original: Function) -> Function:
     """torch 2.8 put `in_grad_placements` before `device_mesh`, and 2.9 made a call without `func` give a decorator."""
-    native = original.__code__.co_varnames[: original.__code__.co_argcount + original.__code__.co_kwonlyargcount]
+    native = parameters_of(original)
 
     def local_map(
         func: Any = None,

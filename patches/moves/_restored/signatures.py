@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Placement, Replicate
 
 from ...dtensor._strategies import as_specs, leaves, mesh_of
+from .._parameters import parameters_of
 
 Function = Callable[..., Any]
 
@@ -39,8 +41,8 @@ def drop_mesh(original: Function) -> Function:
 
 def adapt_pointwise(original: Function) -> Function:
     """Up to torch 2.8 `linearity` is a flag, to which the later -1 (not linear) and 2 (a product) would be true."""
-    parameters = original.__code__.co_varnames[: original.__code__.co_argcount]
-    is_flag = original.__defaults__[0] is False  # type: ignore[index]
+    parameters = parameters_of(original)
+    is_flag = inspect.unwrap(original).__defaults__[0] is False
     position = parameters.index("linearity")
 
     def with_linearity(*args: Any, **kwargs: Any) -> Any:

@@ -1,0 +1,117 @@
+"""Walks a module's syntax tree in the order in which it runs, and keeps track of what guards each node."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Union
+
+from ..patches.moves._drift import Use
+from . import guards
+from .scopes import Scope
+from .source import Unreadable
+
+MAX_NESTING = 500
+
+Function = Union[ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda]
+
+
+class Sighting(NamedTuple):
+    line: int
+    column: int
+    use: Use
+    guard: str | None
+    rewritten: str | None = None
+
+
+class Context(NamedTuple):
+    scope: Scope
+    guard: str | None = None
+    caught: frozenset[str] = frozenset()
+
+
+class Walker:
+    """Function bodies wait until the code around them has been read. A node's method has the name of its class."""
+
+    def __init__(self, tree: ast.Module) -> None:
+        self.sightings: list[Sighting] = []
+        self._at = Context(Scope())
+        self._depth = 0
+        self._lazy_annotations = False
+        self._bodies: deque[tuple[Function, Context]] = deque()
+        self._block(tree.body)
+        while self._bodies:
+            function, self._at = self._bodies.popleft()
+            self._block([function.body] if isinstance(function, ast.Lambda) else function.body)
+
+    @contextlib.contextmanager
+    def _within(
+        self, *, guard: str | None = None, caught: Iterable[str] = (), scope: Scope | None = None
+    ) -> Iterator[None]:
+        before = self._at
+        self._at = Context(scope or before.scope, before.guard or guard, before.caught.union(caught))
+        yield
+        self._at = before
+
+    def _visit(self, node: ast.AST) -> None:
+        self._depth += 1
+        if self._depth > MAX_NESTING:
+            raise Unreadable(f"nested more deeply than the limit of {MAX_NESTING} levels")
+        if method := getattr(self, f"_{type(node).__name__}", None):
+            method(node)
+        else:
+            for child in ast.iter_child_nodes(node):
+                self._visit(child)
+        self._depth -= 1
+
+    def _block(self, nodes: Iterable[ast.AST | None]) -> None:
+        before = self._at
+        for node in filter(None, nodes):
+            self._visit(node)
+            if isinstance(node, ast.If) and guards.leaves_early(node) and self._guard_of(node.test) == guards.CHECK:
+                self._at = self._at._replace(guard=self._at.guard or guards.CHECK)
+        self._at = before
+
+    def _guard_of(self, test: ast.expr) -> str | None:
+        return guards.guard_of_condition(test, self._at.scope)
+
+    def _guard_against(self, error: str) -> str | None:
+        return self._at.guard or (guards.TRY if error in self._at.caught else None)
+
+    def _If(self, node: ast.If | ast.IfExp) -> None:
+        self._visit(node.test)
+        guard = self._guard_of(node.test)
+        for branch in (node.body, node.orelse):
+            with self._within(guard=guard):
+                self._block(branch if isinstance(branch, list) else [branch])
+            guard = None if guard == guards.TYPING else guard
+
+    _IfExp = _If
+
+    def _BoolOp(self, node: ast.BoolOp) -> None:
+        guard = None
+        for value in node.values:
+            with self._within(guard=guard):
+                self._visit(value)
+            guard = guard or self._guard_of(value)
+
+    def _Try(self, node: ast.Try) -> None:
+        caught, seen = guards.survived_by(node.handlers), len(self.sightings)
+        with self._within(caught=caught):
+            self._block(node.body)
+        # The other branches run on one kind of release only, if the body tried something of torch's.
+        is_fallback = any(sighting.guard for sighting in self.sightings[seen:] if len(sighting.use.parts) > 1)
+        with self._within(guard=guards.TRY if is_fallback else None):
+            self._block([*node.handlers, *node.orelse])
+        self._block(node.finalbody)
+
+    _TryStar = _Try
+
+    def _With(self, node: ast.With | ast.AsyncWith) -> None:
+        self._block(node.items)
+        with self._within(caught=guards.suppressed_by(node.items)):
+            self._block(node.body)
+
+    _AsyncWith = _With

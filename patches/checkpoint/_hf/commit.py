@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import json
+import warnings
 from collections.abc import Collection, Mapping
 
-from .contents import list_pieces
-from .folder import FILE_NAME, INDEX, MARKER, PARTIAL, DamagedCheckpoint, Folder
+from .contents import list_pieces, read_index
+from .folder import FILE_NAME, INDEX, MARKER, PARTIAL, SET_ASIDE, DamagedCheckpoint, Folder
 
 
 def commit(
@@ -21,16 +23,14 @@ def commit(
     if unseen := [file for file in files if file + PARTIAL not in names]:
         raise FileNotFoundError(f"{folder.path_of(unseen[0])} was written out of sight: all ranks must share {folder}.")
     mark_unfinished(folder)
-    folder.remove(INDEX)
-    for name in superseded(folder, files, tensors):
-        if name not in keep:
-            folder.remove(name)
+    set_aside = clear_the_way(folder, files, tensors, keep)
     for file in files:
         folder.rename(file + PARTIAL, file)
     if index is not None:
         with folder.create(INDEX) as stream:
             stream.write(json.dumps(index, indent=2).encode())
     folder.remove(MARKER)
+    warn_of(folder, set_aside)
 
 
 def make_index(weight_map: Mapping[str, str], total_size: int) -> dict[str, object]:
@@ -42,18 +42,54 @@ def mark_unfinished(folder: Folder) -> None:
         stream.write(b"This checkpoint's write is unfinished. Once it is saved again, this file can go.\n")
 
 
-def superseded(folder: Folder, files: Collection[str], tensors: Collection[str]) -> list[str]:
-    """The other files of the earlier saves whose place `files` and `tensors` take.
+def clear_the_way(
+    folder: Folder, files: Collection[str], tensors: Collection[str], keep: Collection[str] = ()
+) -> list[str]:
+    """Remove what the new files supersede. A file with tensors that they lack is only renamed: return the new names."""
+    stale = {name: held for name, held in _superseded(folder, files, tensors).items() if name not in keep}
+    names = set(folder.names())
+    if not _index_outlives(folder, names.difference(stale, files), tensors):
+        folder.remove(INDEX)
+    set_aside = []
+    for name, held in stale.items():
+        if all(tensor in tensors for tensor in held):
+            folder.remove(name)
+        else:
+            choices = (f"{name}{SET_ASIDE}-{number}" for number in itertools.count(1))
+            set_aside.append(next(choice for choice in choices if choice not in names))
+            folder.rename(name, set_aside[-1])
+    return set_aside
+
+
+def warn_of(folder: Folder, set_aside: Collection[str]) -> None:
+    if set_aside:
+        warnings.warn(
+            f"{len(set_aside)} file(s) of the earlier checkpoint in {folder} hold tensors that this one lacks. "
+            f"They are kept under names such as {min(set_aside)}: delete them if you do not need them.",
+            stacklevel=2,
+        )
+
+
+def _index_outlives(folder: Folder, untouched: Collection[str], tensors: Collection[str]) -> bool:
+    try:
+        return all(file in untouched and name not in tensors for name, file in read_index(folder).items())
+    except (DamagedCheckpoint, FileNotFoundError):
+        return False
+
+
+def _superseded(folder: Folder, files: Collection[str], tensors: Collection[str]) -> dict[str, Collection[str]]:
+    """The other files of the earlier saves whose place `files` and `tensors` take, each with the tensors in it.
 
     A model may be saved in several calls, even at once, with some of its numbered files in each. Those files stay.
     """
     numbers = set(map(_number, files))
     stale: list[str] = []
+    held: dict[str, Collection[str]] = {}
     ties: dict[str, set[object]] = {}
     for name in folder.names():
         if FILE_NAME.fullmatch(name):
             try:
-                pieces = list_pieces(folder, name)
+                pieces = held[name] = list_pieces(folder, name)
                 ties[name] = {*pieces, *(piece.save for piece in pieces.values() if piece.save)}
                 continue
             except (DamagedCheckpoint, FileNotFoundError):
@@ -64,7 +100,7 @@ def superseded(folder: Folder, files: Collection[str], tensors: Collection[str])
     while tied := [name for name in ties if name in files or not replaced.isdisjoint(ties[name])]:
         stale += tied
         replaced.update(*(ties.pop(name) for name in tied))
-    return [name for name in stale if name.removesuffix(PARTIAL) not in files]
+    return {name: held.get(name, ()) for name in stale if name.removesuffix(PARTIAL) not in files}
 
 
 def _number(name: str) -> str | None:

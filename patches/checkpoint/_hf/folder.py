@@ -15,6 +15,8 @@ SHARD = "shard-"
 SHARDS_FOLDER = "sharded"
 PARTIAL = ".partial"
 """Ends the name of a file until the whole checkpoint has been written."""
+SET_ASIDE = ".superseded"
+"""With a number, ends the name of an earlier checkpoint's file that is in the way but holds tensors of its own."""
 MARKER = f"unfinished-write{SUFFIX}"
 """Present while old and new files may be mixed. It is not a safetensors file, so torch's own reader stops at it too."""
 FILE_NAME = re.compile(r"(shard-\d+-)?model-(?P<number>\d+)-of-\d+\.safetensors")

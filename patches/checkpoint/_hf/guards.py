@@ -11,8 +11,8 @@ from torch.distributed.checkpoint.api import CheckpointException, _wrap_exceptio
 from compatpatch import Edits
 
 from . import contents
-from .commit import mark_unfinished, superseded
-from .folder import INDEX, MARKER, Folder, is_url
+from .commit import clear_the_way, mark_unfinished, warn_of
+from .folder import MARKER, Folder, is_url
 from .reader import HuggingFaceStorageReader as OurReader
 
 
@@ -63,12 +63,15 @@ def _refuse_lost_tensors(writer: Any, plans: list[Any]) -> None:
 def _unmark_when_written(original: Any) -> Any:
     def finish(self: Any, metadata: Any, results: list[list[Any]]) -> Any:
         written = [result for of_rank in results for result in of_rank]
-        if written and _is_guarded(self):
-            folder = Folder(self.path)
-            files = {result.storage_data.relative_path for result in written}
-            for name in (INDEX, *superseded(folder, files, {result.index.fqn for result in written}), MARKER):
-                folder.remove(name)
-        return original(self, metadata, results)
+        if not (written and _is_guarded(self)):
+            return original(self, metadata, results)
+        folder = Folder(self.path)
+        files = {result.storage_data.relative_path for result in written}
+        set_aside = clear_the_way(folder, files, {result.index.fqn for result in written})
+        folder.remove(MARKER)
+        outcome = original(self, metadata, results)
+        warn_of(folder, set_aside)
+        return outcome
 
     return finish
 

@@ -227,6 +227,27 @@ def test_a_model_can_be_saved_in_several_calls(hf, tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["model-00001-of-00001.safetensors", INDEX]
 
 
+@either
+def test_saving_part_of_a_model_over_it_deletes_no_other_tensor(hf, tmp_path):
+    for value in (1, 2):
+        save_file(pair(value), tmp_path / FIRST)
+        with pytest.warns(UserWarning, match=f"hold tensors that this one lacks.*{FIRST}.superseded-{value}"):
+            save(hf, tmp_path, {"a": pair(9)["a"]})
+    for value in (1, 2):
+        torch.testing.assert_close(load_file(tmp_path / f"{FIRST}.superseded-{value}"), pair(value))
+    assert load(hf, tmp_path, {"a": pair(0)["a"]})["a"].unique().tolist() == [9]
+
+
+@either
+def test_the_index_goes_only_when_a_save_makes_it_wrong(hf, tmp_path):
+    save(hf, tmp_path, pair(1), TWO_FILES)
+    index = (tmp_path / INDEX).read_text()
+    save(hf, tmp_path, {"adapter": torch.ones(1)}, save_distributed=True)
+    assert (tmp_path / INDEX).read_text() == index
+    save(hf, tmp_path, {**pair(2), "adapter": torch.ones(1)}, save_distributed=True)
+    assert os.listdir(tmp_path) == ["shard-00001-model-00001-of-00001.safetensors"]
+
+
 def die_at_step(steps, folder, action):
     """Run `action`, and be killed on coming to change a file in `folder` for the time after `steps`."""
     import sys

@@ -10,13 +10,16 @@ from compatpatch import Edits, Patch, Unavailable
 SCHEDULES = {
     f"torch.distributed.pipelining.schedules.{name}": release
     for release, names in {
-        "2.6": "ScheduleZBVZeroBubble",
         "2.5": "_PipelineScheduleRuntime get_schedule_class",
+        "2.6": "ScheduleZBVZeroBubble",
         "2.8": "_wait_batch_p2p",
         "2.9": "ScheduleDualPipeV OVERLAP_F_B",
         "2.10": "_PipelineContext",
     }.items()
     for name in names.split()
+}
+SELECTIVE_CHECKPOINTING = {
+    f"torch.utils.checkpoint.{name}": "2.5" for name in ("CheckpointPolicy", "create_selective_checkpoint_contexts")
 }
 
 
@@ -33,8 +36,7 @@ def stand_ins(
 
     `attributes` are the same, for what the library does not import but reads off a module that `import torch` loads.
     """
-    first = next(iter(names))
-    last_release = max(names.values(), key=lambda release: int(release.partition(".")[2]))
+    latest = max(names, key=lambda name: int(names[name].partition(".")[2]))
 
     def apply(edits: Edits) -> None:
         from ._offer import offer
@@ -52,9 +54,9 @@ def stand_ins(
     return Patch(
         id=f"libraries.{library.replace('_', '-')}-stand-ins",
         summary=summary,
-        symptom="ImportError: cannot import name '{2}' from '{0}'".format(*first.rpartition(".")),
+        symptom="ImportError: cannot import name '{2}' from '{0}'".format(*latest.rpartition(".")),
         target="torch",  # the library would be too late: its own import is what fails
-        gate={"torch": f"<{last_release}", library: versions},
+        gate={"torch": f"<{names[latest]}", library: versions},
         stand_in=True,
         apply=apply,
         check=check,

@@ -7,7 +7,7 @@ from typing import Any
 
 from compatpatch import Edits, Patch
 
-from ._stand_ins import SCHEDULES, stand_ins
+from ._stand_ins import SCHEDULES, SELECTIVE_CHECKPOINTING, stand_ins
 
 _ATTENTION = "torch.distributed.tensor.experimental._attention"
 _CONTEXT_PARALLEL = (
@@ -21,6 +21,7 @@ STAND_INS = stand_ins(
     ">=0.1",
     {
         **SCHEDULES,
+        **SELECTIVE_CHECKPOINTING,
         **{f"{_ATTENTION}.{name}": "2.10" for name in _CONTEXT_PARALLEL},
         "torch.distributed.tensor.placement_types._StridedShard": "2.5",
     },

@@ -28,6 +28,10 @@ def train_0_2_0(rank: int, scratch: str) -> float:
     return _torchtitan.train(_parallel_llama(), lambda: utils.get_train_context(True, False)(None), tokens(64))
 
 
+def train_0_2_1(rank: int, scratch: str) -> float:
+    return _torchtitan.train(_parallel_llama(), utils.get_train_context(True), tokens(64))
+
+
 def train_0_2_2(rank: int, scratch: str) -> float:
     return _torchtitan.train(_parallel_llama(), utils.get_train_context(True), tokens(64), divisor=32)
 

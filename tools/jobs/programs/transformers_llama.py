@@ -10,10 +10,14 @@ from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
 from . import descend, fill, tokens
 
 
-def _trained(rank: int, scratch: str, x: Any, **options: Any) -> tuple[Any, float]:
+def llama() -> Any:
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
     config = LlamaConfig(vocab_size=64, hidden_size=32, intermediate_size=64, num_hidden_layers=2, **heads)
-    fill(LlamaForCausalLM(config)).save_pretrained(f"{scratch}/model{rank}")
+    return fill(LlamaForCausalLM(config))
+
+
+def _trained(rank: int, scratch: str, x: Any, **options: Any) -> tuple[Any, float]:
+    llama().save_pretrained(f"{scratch}/model{rank}")
     torch.distributed.barrier()
     model = AutoModelForCausalLM.from_pretrained(f"{scratch}/model0", **options).train()
     assert any(type(param).__name__ == "DTensor" for param in model.parameters()), "the model is not sharded"

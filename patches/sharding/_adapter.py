@@ -99,8 +99,15 @@ def can_derive_rule(op: Any) -> bool:
     return deriver is not None and deriver.has_decomp(op)
 
 
-def adjusts_sizes(op: Any) -> bool:
-    return op in propagator().op_to_shape_and_stride_idx
+def adjusts_arguments(op: Any) -> bool:
+    """Whether torch rewrites the operator's sizes or dimensions for the local shard."""
+    tables = "op_to_shape_and_stride_idx", "op_to_scalar_shape_adjuster", "squeeze_op_to_dims_variant"
+    return any(op in getattr(propagator(), name, ()) for name in tables)
+
+
+def knows_monotony(op: Any) -> bool:
+    """Whether torch's rule is of the kind that tells a pending maximum or minimum from a pending sum."""
+    return op in getattr(propagator(), "op_single_dim_strategy_funcs", ())
 
 
 def is_composite(op: Any) -> bool:

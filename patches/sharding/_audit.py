@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ._adapter import NativePlan, adjusts_sizes, is_sharded, reduction_of
+from ._adapter import NativePlan, adjusts_arguments, is_sharded, knows_monotony, reduction_of
 from ._call import Call, Operand
 from ._faults import Fault
 from ._layout import Layout
-from ._planner import ORDINARY, REPLICATE, Choices, Option, choices_for
+from ._planner import ORDINARY, REPLICATE, Choices, Option, choices_for, last_piece
 
 
 def faults(call: Call, layouts: Layout | list[Layout], plan: NativePlan) -> Iterator[Fault]:
@@ -17,17 +17,18 @@ def faults(call: Call, layouts: Layout | list[Layout], plan: NativePlan) -> Iter
     targets = {x: plan.inputs.get(i, x.placements) for i, x in enumerate(call.operands)}
     for index, choices in enumerate(choices_for(call, layouts)):
         outputs = plan.outputs if isinstance(layouts, Layout) else plan.outputs[index : index + 1]
-        if all(len(targets[x]) == len(x.placements) == choices.mesh.ndim for x in choices.operands):
+        if any(x.spec.mesh != choices.mesh for x in choices.operands):
+            continue  # a number on another mesh, which torch follows as it is
+        if all(len(each) == choices.mesh.ndim for each in (*map(targets.get, choices.operands), *outputs) if each):
             yield from _faults(call, choices, targets, outputs)
+        else:
+            yield Fault.SHARD  # the rule was written for a mesh of one dimension
 
 
 def _faults(call: Call, choices: Choices, targets: dict[Operand, Any], outputs: Sequence[Any]) -> Iterator[Fault]:
     layout = choices.layout
     if any(targets[x] != x.placements for x in choices.written):
         yield Fault.WRITE
-
-    if layout.sizes and any(targets[x] != x.placements and _is_uneven(x) for x in choices.operands):
-        yield Fault.UNEVEN  # cutting the padding off leaves a tensor that cannot be viewed
 
     options = []
     for i in range(choices.mesh.ndim):
@@ -37,7 +38,12 @@ def _faults(call: Call, choices: Choices, targets: dict[Operand, Any], outputs: 
             results = {0: inputs[0]}  # the result is the target, whatever the plan calls it
         option = _option_taken(choices, inputs, results) if choices.mesh.size(i) > 1 else Option()
         options.append(option or Option())
-        if option is None and not _is_special(inputs, results):
+        if option is None and _is_special(call, inputs, results):
+            ranks = choices.mesh.size(i)
+            if any(is_sharded(p) and not last_piece(x.shape[p.dim], ranks) for x, p in zip(choices.operands, inputs)):
+                yield Fault.EMPTY
+            continue
+        if option is None:
             yield Fault.PARTIAL if any(p.is_partial() for p in inputs) else Fault.SHARD
         if not all(_can_become(x, x.placements[i], target) for x, target in zip(choices.operands, inputs)):
             yield Fault.PARTIAL
@@ -45,7 +51,7 @@ def _faults(call: Call, choices: Choices, targets: dict[Operand, Any], outputs: 
     if any(option.label is not None for option in options):
         if not choices.divides(options):
             yield Fault.UNEVEN
-        if layout.kernel or (layout.sizes and not adjusts_sizes(call.op)):
+        if (layout.kernel or layout.sizes) and not adjusts_arguments(call.op):
             yield Fault.SHARD
         if not layout.accepts_empty and choices.smallest_piece(options) == 0:
             yield Fault.EMPTY
@@ -65,23 +71,22 @@ def _option_taken(choices: Choices, inputs: Sequence[Any], results: dict[int, An
     return None
 
 
-def _is_uneven(x: Operand) -> bool:
-    return any(is_sharded(p) and x.shape[p.dim] % x.spec.mesh.size(i) for i, p in enumerate(x.placements))
-
-
 def _same(a: Any, b: Any) -> bool:
     return a is b or a == b  # an embedding's Partial does not equal itself while it holds a mask
 
 
-def _is_special(inputs: Sequence[Any], results: dict[int, Any]) -> bool:
-    """Whether the plan turns shards into one of torch's own kinds of Partial, which no layout can express."""
-    special = any(p.is_partial() and reduction_of(p) not in ORDINARY for p in results.values())
-    return special and any(map(is_sharded, inputs))
+def _is_special(call: Call, inputs: Sequence[Any], results: dict[int, Any]) -> bool:
+    """Whether the plan rests on something that torch knows and no layout can express."""
+    pending, made = ({reduction_of(p) for p in group if p.is_partial()} for group in (inputs, results.values()))
+    if any(map(is_sharded, inputs)):  # a norm's or an embedding's own Partial, or a flattened inner dimension
+        flattens = call.name.endswith("view") and any(hasattr(p, "split_factor") for p in (*inputs, *results.values()))
+        return flattens or not made <= ORDINARY
+    return bool(pending) and pending <= {"max", "min"} and knows_monotony(call.op)
 
 
 def _can_become(x: Operand, source: Any, target: Any) -> bool:
     """torch makes a value Partial by dividing it, which only a whole floating-point tensor survives."""
-    if source == target or not target.is_partial() or reduction_of(target) == "mask":
+    if _same(source, target) or not target.is_partial():
         return True
     divisible = x.dtype.is_floating_point or x.dtype.is_complex
     return source.is_replicate() and divisible and reduction_of(target) in ("sum", "norm")

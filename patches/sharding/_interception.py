@@ -30,8 +30,12 @@ def routing() -> Any:
     return _routing
 
 
+def dispatches_in_cpp() -> bool:
+    return hasattr(dispatcher(), _SLOW_PATH)
+
+
 def intercept(edits: Edits) -> None:
-    if hasattr(dispatcher(), _SLOW_PATH):
+    if dispatches_in_cpp():
         edits.wrap(type(dispatcher()), _SLOW_PATH, _plan_or_run)
     else:
         _intercept_in_python(edits)

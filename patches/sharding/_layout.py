@@ -38,8 +38,12 @@ class Layout:
     """Labels that consist of so many blocks, of which each rank must get equally many. Their sizes may differ."""
     linear: Sequence[Collection[Operand]] = ()
     """Groups of inputs that may all stay Partial, and make the outputs Partial, if the other inputs are whole."""
+    linear_outputs: int | None = None
+    """How many outputs depend on those groups, if not all do."""
     commutes: Collection[str] = LINEAR
     """The pending reductions for which `linear` holds."""
+    affine: Sequence[Collection[Operand]] = ()
+    """Like `linear`, for a pending average alone: adding the same on every rank leaves that right."""
     unread: Collection[Operand] = ()
     """Inputs whose values do not matter."""
     written: Collection[Operand] = ()

@@ -18,6 +18,7 @@ from ._call import Call, Operand, leaves, map_leaves, signature
 from ._layout import Layout, Rule
 from ._moves import placed
 from ._planner import REPLICATE, choices_for
+from ._state import expects_constants
 
 _UNKNOWN: Any = object()
 
@@ -138,6 +139,6 @@ forget_plans = _cached_plan.cache_clear
 
 
 def _replicated(op: Any, tensor: Any, mesh: Any) -> Any:
-    if tensor.numel() > 1 and not dispatcher()._allow_implicit_replication:
+    if tensor.numel() > 1 and not dispatcher()._allow_implicit_replication and not expects_constants():
         raise RuntimeError(f"{op}: got mixed torch.Tensor and DTensor. Convert every torch.Tensor to a DTensor first.")
     return DTensorSpec(mesh, (REPLICATE,) * mesh.ndim, TensorMeta(tensor.shape, tensor.stride(), tensor.dtype))

@@ -44,7 +44,8 @@ class Choices:
             dims = self.dims[label] = {x: dim for x, dim in dims.items() if x.shape[dim] != 1} or dims
             size, *others = [x.shape[dim] for x, dim in dims.items()]
             self.sizes[label] = layout.even.get(label, size)
-            if label not in layout.even and any(other != size for other in others):
+            broadcasts_target = call.first in self.written and call.first not in dims and label in self.output_labels(0)
+            if broadcasts_target or (label not in layout.even and any(other != size for other in others)):
                 del self.dims[label]  # the call is invalid, and the kernel will say so
         self._rounds = _rounds(call)
 
@@ -56,6 +57,8 @@ class Choices:
                 yield from (Option(placement, k) for k, dims in self.dims.items() if dims.get(x) == placement.dim)
             elif placement.is_partial() and self._commutes(placement, x):
                 yield from (Option(placement, None, group) for group in self.layout.linear if x in group)
+                if reduction_of(placement) == "avg":
+                    yield from (Option(placement, None, group) for group in self.layout.affine if x in group)
 
     def _commutes(self, placement: Any, x: Operand) -> bool:
         adds_as_or = x.dtype == torch.bool and self.layout.commutes is LINEAR
@@ -71,7 +74,8 @@ class Choices:
     def output(self, option: Option, index: int) -> Any:
         labels = self.output_labels(index)
         if option.label is None:
-            return option.placement
+            count = self.layout.linear_outputs
+            return option.placement if count is None or index < count else REPLICATE
         if option.label in labels:
             return sharded_like(option.placement, list(labels).index(option.label))
         return Partial(self.layout.reduce) if self.layout.reduce else REPLICATE
@@ -102,7 +106,7 @@ class Choices:
         for label in {option.label for option in options} - {None}:
             size = self.sizes[label]
             for count in self.ranks(options, label):
-                size = max(size - (count - 1) * -(-size // count), 0)
+                size = last_piece(size, count)
             least = min(least, size)
         return least
 
@@ -137,6 +141,11 @@ class Choices:
             back = _traffic(target, placement) if x in self.written else 0
             cost += (there + back) * (x.numel + 1)
         return cost
+
+
+def last_piece(size: int, ranks: int) -> int:
+    """The extent of the last rank's shard, which is the smallest."""
+    return max(size - (ranks - 1) * ((size + ranks - 1) // ranks), 0)
 
 
 def _traffic(source: Any, target: Any) -> float:

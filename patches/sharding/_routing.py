@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
-from . import _adapter, _audit, _executor, _faults, _rules
+from ..dtensor._internals import dispatcher
+from . import _adapter, _audit, _executor, _rules
 from ._call import Call, bind, map_leaves, signature
 from ._faults import Fault
-from ._state import STATE
+from ._state import STATE, expects_constants
 
 RELEASE = tuple(int(number) for number in torch.__version__.split(".")[:2])
 
@@ -23,18 +24,15 @@ def rule_for(op: Any) -> _rules.Found | None:
 
 def suspicions(op: Any, found: _rules.Found) -> set[Fault]:
     """The faults that are looked for in torch's plans for the operator."""
-    if found.family == "replicating":
-        return set()
-    if not _adapter.has_rule(op):  # a derived rule runs the operator on shards that only suit its decomposition
-        return set(STATE.corrections)
-    return {fault for fault in STATE.corrections if _faults.is_affected(fault, found.family, found.name, RELEASE)}
+    knows_better = found.family == "replicating" and _adapter.has_rule(op)
+    return set() if knows_better else set(STATE.corrections)
 
 
 def review(schema: Any, plan_natively: Callable[[], Any]) -> Any:
     """Return torch's plan, or None to take the call over."""
     op = schema.op
     found = rule_for(op)
-    if found is None:
+    if found is None or op in dispatcher()._custom_op_handlers:  # a handler that asks for a plan wants torch's
         return plan_natively()
     backported = found.family in STATE.families
     if backported and not _adapter.has_rule(op) and not _adapter.can_derive_rule(op):
@@ -78,6 +76,8 @@ def rescues(op: Any, error: Exception) -> bool:
     found = rule_for(op)
     if found is None:  # in inference mode, composite operators arrive whole
         return op.namespace == "aten" and _adapter.is_composite(op) and not _adapter.has_rule(op)
+    if "mixed torch.Tensor and DTensor" in str(error) and expects_constants():
+        return True
     across_meshes = found.family == "optimizers" and "cross-mesh" in str(error)
     return found.family in STATE.families and (across_meshes or not _adapter.has_rule(op))
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+
 from compatpatch import Edits
 
 from ..dtensor._internals import forget_plans
@@ -15,11 +17,23 @@ from ._faults import Fault
 class State:
     families: dict[str, bool] = field(default_factory=dict)
     corrections: dict[Fault, bool] = field(default_factory=dict)
+    gradient_constants: bool = False
     taken_over: set[Any] = field(default_factory=set)
     """The calls that torch has been found unfit for, under its own cache keys."""
 
 
 STATE = State()
+
+
+_FORMULAS_WITH_CONSTANTS = "Max Min Sort Topk Kthvalue Mode Median Nanmedian Cummax Cummin Cumprod Unbind"
+
+
+def expects_constants() -> bool:
+    """Whether one of torch's gradient formulas is running whose plain tensors are the same on every rank."""
+    node = torch._C._current_autograd_node()
+    if not STATE.gradient_constants or node is None or isinstance(node, torch.autograd.function.BackwardCFunction):
+        return False
+    return node.name().partition("Backward")[0] in _FORMULAS_WITH_CONSTANTS.split()
 
 
 def switch_on(edits: Edits, table: dict[Any, bool], key: object) -> None:

@@ -7,6 +7,7 @@ Needs `expecttest`.
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import json
 import os
@@ -56,6 +57,7 @@ def main() -> int:
         importlib.import_module("compatpatch.auto")
     from .ranks import sweep
 
+    gc.freeze()  # or each forked rank would copy all of torch's objects in looking them over
     sweeps, passed = {}, True
     for mode in options.modes or MODES:
         sweeps[mode] = list(sweep(options.only, mode, options.skip, options.patience))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import random
 import re
 from typing import Any
 
@@ -66,6 +67,7 @@ def _samples_of(op: Any, mode: str, skip: int) -> list[tuple[list[Any], Any]]:
     if mode == "inplace" and op.inplace_variant is None:
         return []
     torch.manual_seed(0)
+    random.seed(0)  # some samples draw from it, and the ranks must draw the same
     gradients = mode == "backward" and op.supports_autograd
     usable = []
     for sample in itertools.islice(op.sample_inputs("cpu", torch.float32, requires_grad=gradients), 60):

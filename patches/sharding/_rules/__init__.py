@@ -41,6 +41,8 @@ def find(op: Any) -> Found | None:
         for family, rules in _FAMILIES.items():
             if candidate in rules:
                 return Found(family, candidate, rules[candidate])
-    if torch.Tag.pointwise in op.tags and torch.Tag.nondeterministic_seeded not in op.tags:
+    packet = op.overloadpacket  # the `out` overloads often lack the tag
+    tags = {tag for overload in packet.overloads() for tag in getattr(packet, overload).tags}
+    if torch.Tag.pointwise in tags and torch.Tag.nondeterministic_seeded not in tags:
         return Found("pointwise", plain, pointwise.pointwise)
     return None

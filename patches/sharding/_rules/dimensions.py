@@ -22,7 +22,7 @@ def _named(call: Call) -> list[int]:
     return call.first.dims(call.get("dim", call.get("dims")))
 
 
-@RULES("cumprod cummax cummin logcumsumexp _logcumsumexp sort topk glu _softmax _log_softmax _safe_softmax")
+@RULES("cumprod cummax cummin logcumsumexp _logcumsumexp sort argsort topk glu _softmax _log_softmax _safe_softmax")
 def nonlinear(call: Call) -> Layout:
     return along(call, _named(call))
 

@@ -51,9 +51,9 @@ def index_select(call: Call) -> Layout:
 def index_update(call: Call) -> Layout:
     x, source = call.first, call.get("source")
     labels = _matching(call, source) if source else free(x, call["dim"])
-    changed = [x, source] if source else [x]
-    is_linear = source and "reduce" not in call.arguments
-    return Layout(dict.fromkeys(changed, labels), [labels], linear=[changed] if is_linear else [])
+    written = source or call["value"]
+    linear = [[x, written]] if isinstance(written, Operand) and "reduce" not in call.arguments else []
+    return Layout(dict.fromkeys([x, source] if source else [x], labels), [labels], linear=linear)
 
 
 def _advanced(call: Call) -> tuple[list[int | None], dict[Operand, Any], list[Any]]:

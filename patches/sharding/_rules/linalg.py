@@ -25,8 +25,16 @@ def product(call: Call) -> Layout:
     *bias, left, right = call.operands
     inputs: dict[Operand, Labels] = dict(zip((left, right), map(list, factors.split(","))))
     inputs.update({x: aligned(x, output) for x in bias})
+    if call.name == "addbmm_" and call.first.shape != (left.shape[1], right.shape[2]):
+        raise RuntimeError(f"{call.op} would resize its target, which a DTensor does not allow. Use `addbmm`.")
     linear = [[*bias, left], [*bias, right]]
     return Layout(inputs, [list(output)], reduce="sum", addends=bias, linear=linear, accepts_empty=True)
+
+
+@RULES("_addmm_activation")
+def activated_product(call: Call) -> Layout:
+    bias, left, right = call.operands
+    return Layout({bias: aligned(bias, "mn"), left: ["m"], right: [None, "n"]}, [["m", "n"]])
 
 
 _CORE_DIMENSIONS = {"tau": 1, "pivots": 1, "LU_pivots": 1, "atol": 0, "rtol": 0}
@@ -45,7 +53,9 @@ def _batched(call: Call, **core: int) -> tuple[dict[Operand, Labels], list[int]]
 @RULES("_linalg_svd _linalg_eigh linalg_qr linalg_lu lu_unpack ormqr")
 def matrices(call: Call) -> Layout:
     inputs, batch = _batched(call, **({"input2": 1} if call.name == "ormqr" else {}))
-    return Layout(inputs, [batch if wanted else () for wanted in _computed(call)])
+    right_side = call.get({"cholesky_solve": "self", "ormqr": "input3"}.get(call.name, "B"))
+    outputs = [batch if wanted else () for wanted in _computed(call)]
+    return Layout(inputs, outputs, linear=[[right_side]] if right_side else [])
 
 
 def _computed(call: Call) -> list[bool]:
@@ -71,7 +81,7 @@ def solve(call: Call) -> Layout:
     # The factors have the batch dimensions of the matrix alone.
     broadcast = {label for x in call.operands for label, size in zip(inputs[x], x.shape) if size != 1}
     factors = [None if size == 1 and label in broadcast else label for label, size in zip(inputs[matrix], matrix.shape)]
-    return Layout(inputs, [batch, factors])
+    return Layout(inputs, [batch, factors], linear=[[right]], linear_outputs=1)
 
 
 @RULES("_linalg_check_errors")

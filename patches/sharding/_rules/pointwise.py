@@ -12,7 +12,7 @@ from .._layout import ANY, Layout, Rules, aligned
 
 RULES = Rules()
 
-_SAME_VALUES = frozenset({"clone", "alias", "detach", "lift_fresh", "positive"})
+_SAME_VALUES = frozenset({"clone", "alias", "alias_copy", "detach", "detach_copy", "lift_fresh", "positive"})
 _SCALED = frozenset({"neg", "_neg_view", "_conj", "conj_physical", "_conj_physical", "deg2rad", "rad2deg", "zero"})
 _SUMS = frozenset({"add", "sub", "rsub"})
 _OVERWRITTEN = frozenset({"fill", "zero", "copy"})
@@ -30,6 +30,8 @@ def elementwise(name: str, arguments: Mapping[str, Any]) -> Layout:
     layout = broadcast(operands, linear=_linear_groups(name, arguments, operands))
     if name in _SAME_VALUES:
         layout.commutes = ANY
+    if name in _SUMS:
+        layout.affine = [[x] for x in operands]
     if name in _OVERWRITTEN:
         layout.unread = operands[:1]
     return layout
@@ -41,8 +43,10 @@ def _linear_groups(name: str, arguments: Mapping[str, Any], operands: list[Opera
         return [[first]]
     if name == "mul":
         return [[x] for x in operands]
-    if name == "div":
-        return [[first]] if first.name == "self" and not arguments.get("rounding_mode") else []
+    if name == "complex":
+        return [operands]
+    if name in ("div", "xlogy", "special_xlog1py", "ldexp", "polar"):
+        return [[first]] if first.name in ("self", "abs") and not arguments.get("rounding_mode") else []
     if name in _SUMS:  # every rank would add a constant again
         terms = [arguments.get(term, 0) for term in ("self", "other", "scalar", "scalars")]
         return [operands] if all(isinstance(term, Operand) or not term for term in terms) else []
@@ -55,7 +59,8 @@ def _linear_groups(name: str, arguments: Mapping[str, Any], operands: list[Opera
     if name == "where":
         return [operands[1:]] if len(operands) == 3 else []
     if name == "masked_fill":
-        return [] if arguments["value"] else [[first]]
+        value = arguments["value"]
+        return [[first, value]] if isinstance(value, Operand) else [] if value else [[first]]
     is_gradient = name.endswith("_backward") and first.name in ("grad", "grad_output", "grad_out")
     return [[first]] if is_gradient else []
 
@@ -104,13 +109,14 @@ def equal(call: Call) -> Layout:
     return broadcast(call.operands, instead=compare)
 
 
+@RULES("is_pinned")
+def is_pinned(call: Call) -> Layout:
+    return Layout(instead=lambda _, arguments: arguments["self"]._local_tensor.is_pinned())
+
+
 @RULES("allclose")
 def allclose(call: Call) -> Layout:
     def compare(_: Any, arguments: dict[str, Any]) -> bool:
-        return bool(torch.isclose(*arguments_in_order(call, arguments)).all().full_tensor())
+        return bool(torch.ops.aten.isclose(**arguments).all().full_tensor())
 
     return broadcast(call.operands, instead=compare)
-
-
-def arguments_in_order(call: Call, arguments: Mapping[str, Any]) -> list[Any]:
-    return [arguments[argument.name] for argument in call.op._schema.arguments]

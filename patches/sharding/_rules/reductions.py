@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import torch
-from torch.distributed.tensor import Replicate
+from torch.distributed.tensor import DTensor, Replicate
 
 from .._adapter import reduction_of
 from .._call import Call, Operand
@@ -58,7 +58,7 @@ def _dims(arguments: dict[str, Any]) -> list[int]:
 @RULES(" ".join(_COMBINE))
 def combinable(call: Call) -> Layout:
     if len(call.op._schema.returns) == 2:  # max and min with their indices
-        return _layout(call)
+        return position(call)
     layout = _layout(call, _COMBINE[call.name])
     if call.name == "sum":
         layout.linear, layout.accepts_empty = [[call.first]], True
@@ -67,7 +67,36 @@ def combinable(call: Call) -> Layout:
     return layout
 
 
-@RULES("argmax argmin median nanmedian mode kthvalue")
+@RULES("argmax argmin")
+def position(call: Call) -> Layout:
+    def first_hit(_: Any, arguments: dict[str, Any]) -> Any:
+        x, dims, keepdim = settled(arguments["self"]), _dims(arguments), arguments["keepdim"]
+        extreme = settled((aten.amax if call.name.endswith("max") else aten.amin)(x, dims, True))
+        # As on one device, a NaN beats every number. Its index is made the smaller by a shift that `remainder` undoes.
+        index, count = _flat_index(x, dims)
+        is_nan = aten.ne(x, x)
+        score = aten.where.self(is_nan, aten.sub(index, count), aten.masked_fill(index, aten.ne(x, extreme), count))
+        best = settled(aten.amin(score, dims, True))
+        found = aten.amin(aten.remainder(best, count), dims, keepdim)
+        if call.name.startswith("arg"):
+            return found
+        value = aten.masked_fill(extreme, aten.lt(best, 0), math.nan) if x.dtype.is_floating_point else extreme
+        return aten.amin(value, dims, keepdim), found
+
+    return _layout(call, otherwise=first_hit)
+
+
+def _flat_index(x: Any, dims: list[int]) -> tuple[Any, int]:
+    """The index of each element of x within the given dimensions, sharded like x, and their size."""
+    index, count = aten.zeros_like(x, dtype=torch.int64), 1
+    for dim in sorted((dim % x.ndim for dim in dims), reverse=True):
+        steps = (torch.arange(x.shape[dim], device=x.device) * count).view(-1, *[1] * (x.ndim - 1 - dim))
+        index = aten.add(index, DTensor.from_local(steps, x.device_mesh, run_check=False))
+        count *= x.shape[dim]
+    return index, count
+
+
+@RULES("median nanmedian mode kthvalue")
 def ordered(call: Call) -> Layout:
     return _layout(call)
 

@@ -53,6 +53,21 @@ def view(call: Call) -> Layout:
     return moving(x, before, after, even=even, sizes={"size": (shape, after)})
 
 
+@RULES("as_strided")
+def as_strided(call: Call) -> Layout:
+    """Memory is not laid out across ranks, so only strides that reorder the dimensions have a meaning."""
+
+    def as_permutation(_: Any, arguments: dict[str, Any]) -> Any:
+        x = arguments["self"]
+        given, wanted = list(zip(x.shape, x.stride())), list(zip(arguments["size"], arguments["stride"]))
+        if call.name != "as_strided" or sorted(given) != sorted(wanted) or arguments["storage_offset"]:
+            raise RuntimeError(f"{call.op} on a DTensor can only reorder its dimensions.")
+        unused = list(range(x.ndim))
+        return aten.permute(x, [unused.pop([given[dim] for dim in unused].index(pair)) for pair in wanted])
+
+    return Layout(instead=as_permutation)
+
+
 @RULES("view_as_real")
 def as_real(call: Call) -> Layout:
     return Layout({call.first: free(call.first)}, [free(call.first)], linear=[[call.first]], accepts_empty=True)
@@ -189,6 +204,12 @@ def cat(call: Call) -> Layout:
     parts = [x for x in call.operands if x.shape != (0,)] or call.operands  # `cat` passes over these
     labels = free(parts[0], call["dim"])
     return _joined(dict.fromkeys(parts, labels), labels)
+
+
+@RULES("_chunk_cat")
+def chunk_cat(call: Call) -> Layout:
+    labels = list(range(call.first.dim(call["dim"])))
+    return _joined(dict.fromkeys(call.operands, labels), labels)
 
 
 @RULES("stack")

@@ -1,0 +1,62 @@
+"""Uneven shards are padded for a collective. Cutting that off leaves gaps in memory, which kernels trip over."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from compatpatch import Edits, Patch
+
+from ..checks import on_ranks
+from ..dtensor import DTENSOR, PUBLIC_PACKAGE
+
+
+def apply(edits: Edits) -> None:
+    from torch.distributed.tensor import Shard, _collective_utils
+
+    edits.wrap(_collective_utils, "unpad_tensor", _close_gaps)
+    edits.wrap(Shard, "_to_replicate_tensor", _skip_if_empty)
+
+
+def _close_gaps(unpad: Any) -> Any:
+    def wrapper(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        cut = unpad(tensor, *args, **kwargs)
+        return cut if cut is tensor else cut.contiguous()
+
+    return wrapper
+
+
+def _skip_if_empty(gather: Any) -> Any:
+    """A tensor with no elements is padded wrongly, so that the ranks' collectives do not match."""
+
+    def wrapper(self: Any, local_tensor: Any, mesh: Any, mesh_dim: int, current_logical_shape: Any) -> Any:
+        shape = list(local_tensor.shape)
+        shape[self.dim] = current_logical_shape[self.dim]
+        if any(type(size) is int and size == 0 for size in shape):
+            return local_tensor.new_empty(shape)
+        return gather(self, local_tensor, mesh, mesh_dim, current_logical_shape)
+
+    return wrapper
+
+
+@on_ranks(2)
+def check(mesh: Any) -> None:
+    import torch
+    from torch.distributed.tensor import Shard
+
+    from ._examples import spread
+
+    assert spread(torch.ones(2, 3), mesh, [Shard(1)]).full_tensor().is_contiguous()
+    for dim in (0, 2):
+        assert spread(torch.ones(3, 0, 3), mesh, [Shard(dim)]).full_tensor().shape == (3, 0, 3)
+
+
+PATCH = Patch(
+    id="sharding.padding",
+    summary="Gathering uneven shards gives a contiguous tensor, and works if that has no elements.",
+    symptom="RuntimeError: view size is not compatible with input tensor's size and stride",
+    at_risk="the gradient of a softmax over an unevenly sharded dimension.",
+    target=DTENSOR,
+    requires=[PUBLIC_PACKAGE],
+    apply=apply,
+    check=check,
+)

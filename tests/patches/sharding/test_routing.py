@@ -1,0 +1,177 @@
+"""Who runs a call, what it costs, and what the user is told."""
+
+import sys
+import warnings
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.experimental import register_sharding
+from torch.distributed.tensor.parallel import loss_parallel
+
+import compatpatch
+from compatpatch.patches.checks import on_ranks
+from compatpatch.patches.sharding._examples import agree, spread
+from compatpatch.patches.sharding._explain import explain_operator, operator_names
+from tools.opsweep import known
+
+aten = torch.ops.aten
+R = Replicate()
+
+
+def collectives():
+    return torch.distributed.group.WORLD._get_sequence_number_for_group()
+
+
+def test_each_known_wrong_result_is_right():
+    known.run(*known.cases())
+
+
+@on_ranks(2)
+def test_everyday_calls(mesh):
+    x = torch.randn(3, 4)
+    assert agree(lambda x: x[:, 0:4], mesh, (x, Shard(1))).shape == (3, 4)
+    agree(lambda x: x.amax(dim=1), mesh, (x, Shard(1)))
+    agree(lambda x: x.t_().unsqueeze_(0), mesh, (x, Shard(1)))
+    agree(lambda x, out: torch.cummax(x, 0)[0] + torch.amin(x, 0, out=out), mesh, (x, Shard(1)), (x[0], Shard(0)))
+    holes = torch.tensor([[0, 9, torch.nan, torch.nan], [torch.nan, 1, 1, 0], [0, 1, 1, 0]])
+    agree(lambda x: (x.argmax(), x.argmin(1), *x.max(1)), mesh, (holes, Shard(1)))
+    with torch.inference_mode():
+        agree(lambda x: F.layer_norm(x, (4,)).softmax(-1).flatten(), mesh, (x[:2], Shard(0)))
+    query = torch.randn(2, 2, 3, 8), Shard(1)
+    assert agree(F.scaled_dot_product_attention, mesh, query, query, query).placements == (Shard(1),)
+
+
+@on_ranks(2)
+def test_shards_stay_where_the_mathematics_allows(mesh):
+    x = spread(torch.randn(4, 6, 6), mesh, [Shard(0)])
+    before = collectives()
+    results = [x.renorm(2, 0, 1), x.unfold(1, 2, 2), F.pad(x, (1, 1), "reflect"), x.kthvalue(2)[0], x.matrix_exp()]
+    assert collectives() == before
+    assert {result.placements for result in results} == {(Shard(0),)}
+    assert x.renorm(2, 1, 1).placements == (Shard(1),), "the split moves to another dimension"
+
+
+@on_ranks(2)
+def test_a_right_plan_stays_torchs(mesh):
+    x, pending = spread(torch.randn(4, 4), mesh, [Shard(0)]), spread(torch.randn(4, 4), mesh, [Partial()])
+
+    def work():
+        return x + x, x.mul_(2), x.t().mm(x), x.sum(), x.view(-1), pending + pending
+
+    assert work()[-1].placements == (Partial(),)
+    called = set()
+    sys.setprofile(lambda frame, *_: called.add((frame.f_globals["__name__"], frame.f_code.co_name)))
+    work()
+    sys.setprofile(None)
+    assert {name for module, name in called if module.startswith("compatpatch.patches.sharding")} <= {
+        "__torch_dispatch__",  # in place of torch's own
+        "wrapper" if torch.__version__ < "2.9" else "",  # `view` rewrites its arguments: sharding.replayed-scalars
+    }
+
+
+@on_ranks(2)
+def test_the_users_rule_wins(mesh):
+    x = spread(torch.randn(4, 3), mesh, [Shard(0)])
+    assert x.renorm(2, 0, 1).placements == (Shard(0),)
+    register_sharding(aten.renorm.default)(lambda *_: [([R], [R, None, None, None])])
+    assert x.renorm(2, 0, 1).placements == (R,)
+    assert "left alone" in explain_operator("aten.renorm.default")[0].detail
+
+
+@on_ranks(2)
+def test_unknown_operators_keep_raising(mesh):
+    library = torch.library.Library("third_party", "DEF")
+    library.define("relu(Tensor x) -> Tensor", tags=[torch.Tag.pointwise])
+    library.impl("relu", torch.relu, "CompositeExplicitAutograd")
+    with pytest.raises(NotImplementedError, match="does not have a sharding strategy") as raised:
+        torch.ops.third_party.relu(spread(torch.randn(4), mesh, [Shard(0)]))
+    assert [each.state for each in explain_operator(str(raised.value))] == ["missing"]
+
+
+@on_ranks(2)
+def test_replicating_warns_when_it_gathers(mesh):
+    x = torch.randn(4)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", compatpatch.PatchWarning)
+        agree(torch.nonzero, mesh, (x, R))
+        with pytest.raises(compatpatch.PatchWarning, match=r"aten\.nonzero\.default gathers"):
+            spread(x, mesh, [Shard(0)]).nonzero()
+
+
+@on_ranks(2)
+def test_refusals_name_their_cause(mesh):
+    x = spread(torch.randn(4, 4), mesh, [Shard(0)])
+    with pytest.raises(RuntimeError, match=r"mixed torch\.Tensor and DTensor"):
+        x.addbmm(torch.ones(2, 4, 4), torch.ones(2, 4, 4))
+    with pytest.raises(RuntimeError, match="cannot be resized"):
+        torch.renorm(x, 2, 0, 1, out=spread(torch.empty(2), mesh, [R]))
+    with pytest.raises(RuntimeError, match="cross-mesh"):
+        x.addbmm(*[spread(torch.ones(2, 4, 4), DeviceMesh("cpu", [[0, 1]]), [R, R])] * 2)
+
+
+@on_ranks(2)
+def test_a_rank_outside_the_mesh_gets_the_shape(_):
+    x = torch.randn(4, 3)
+    result = distribute_tensor(x, DeviceMesh("cpu", [0]), [Shard(0)]).renorm(2, 0, 1)
+    assert result.shape == (4, 3)
+    torch.testing.assert_close(result.to_local(), torch.empty(0) if torch.distributed.get_rank() else x.renorm(2, 0, 1))
+
+
+@on_ranks(2)
+def test_random_operators_keep_their_placements(mesh):
+    x = spread(torch.full((3, 200), -1.0), mesh, [Shard(0)])
+    values = x.exponential_(2).full_tensor()
+    assert x.placements == (Shard(0),) and values.min() >= 0 and 0.4 < values.mean() < 0.6
+
+
+@on_ranks(2)
+def test_corrections_outlast_loss_parallel(mesh):
+    scores, targets = torch.randn(4, 6), torch.tensor([0, -100, 1, 2])
+    with loss_parallel():
+        agree(F.cross_entropy, mesh, (scores, Shard(1)), (targets, R))
+    agree(F.cross_entropy, mesh, (scores, Shard(0)), (targets, Shard(0)))
+
+
+@on_ranks(2)
+def test_convolution_by_halo_exchange(mesh):
+    def convolve(*inputs):
+        result = F.conv2d(*inputs, padding=1)
+        return result, torch.autograd.grad(result.square().sum(), inputs)
+
+    x, weight, bias = (torch.randn(s, dtype=torch.float64, requires_grad=True) for s in ((2, 2, 4, 8), (3, 2, 3, 3), 3))
+    assert agree(convolve, mesh, (x, Shard(3)), (weight, R), (bias, R))[0].placements == (Shard(3),)
+    agree(lambda x, weight: F.conv2d(x, weight, padding=1), mesh, (x, Shard(3)), (weight, R))
+
+
+@on_ranks(2)
+def test_under_compile(mesh):
+    def model(x, y):
+        hidden = F.hardswish(x).cumsum(1).unfold(1, 2, 2).amax(-1)
+        return hidden, F.mse_loss(x, y) + x.sum().add(1) + x.var(0).sum()
+
+    def step(x, y):
+        function = torch.compile(model, backend="aot_eager", fullgraph=True) if isinstance(x, DTensor) else model
+        hidden, loss = function(x, y)
+        return hidden, loss, torch.autograd.grad(hidden.square().sum() + loss.square(), x)
+
+    x, y = torch.randn(2, 4, 4, dtype=torch.float64)
+    agree(step, mesh, (x.requires_grad_(), Shard(0)), (y, Shard(0)))
+
+
+def test_explain():
+    def states(text):
+        return {each.operator: each.state for each in explain_operator(text)}
+
+    pasted = "NotImplementedError: Operator aten.renorm.default does not have a sharding strategy registered."
+    for text in (pasted, "torch.ops.aten.renorm.default", " 'renorm.default' ", "aten::renorm.default"):
+        assert states(text) == {"aten.renorm.default": "backported"}
+    assert states("aten.nonzero")["aten.nonzero.default"] == "replicating"
+    assert states("convolution.default") == {"aten.convolution.default": "corrected"}
+    assert states("aten.nll_loss_forward.default") == {"aten.nll_loss_forward.default": "corrected"}
+    assert states("aten.new_zeros.default") == {"aten.new_zeros.default": "native"}
+    assert states("aten.to_mkldnn.default") == {"aten.to_mkldnn.default": "missing"}
+    assert states("aten.no_such_operator") == states("") == states("__class__") == states("name") == {}
+    assert "aten.amax" in operator_names()

@@ -97,7 +97,7 @@ def _without_data(plan: Plan, arguments: dict[str, Any], scratch: dict[str, Any]
         if not isinstance(whole, torch.Tensor):
             return whole
         shape = plan.local_shape(whole.shape, plan.choices.output_labels(index), local_tensors)
-        return local_tensors[0].new_full(shape, identity(layout.reduce or "sum", whole.dtype), dtype=whole.dtype)
+        return local_tensors[0].new_full(shape, identity(plan.choices.reduction(index), whole.dtype), dtype=whole.dtype)
 
     pieces = [piece(index, whole) for index, whole in enumerate(as_list(wholes))]
     return type(wholes)(pieces) if isinstance(wholes, (list, tuple)) else pieces[0]

@@ -9,6 +9,8 @@ import torch
 
 from ..dtensor._internals import _our_handlers
 from . import _adapter, _routing
+from ._call import signature
+from ._faults import known_faults
 from ._state import STATE
 
 _QUALIFIED = re.compile(r"\b(?:torch\.ops\.|Operator )(?!torch\.)(\w+)(?:\.|::)(\w+)(?:\.(\w+))?")
@@ -54,13 +56,16 @@ def _explain(op: Any) -> tuple[str, str]:
 
     derived = _adapter.can_derive_rule(op)
     if found and _adapter.has_rule(op):
-        patches = sorted(fault.value for fault in _routing.suspicions(op, found))
+        known = known_faults(found.name, bool(signature(op).written), _routing.RELEASE)
+        patches = sorted(fault.value for fault in known & _routing.suspicions(op, found))
         if patches:
             return "corrected", f"torch's own rule, overruled where it is wrong by {', '.join(patches)}"
         return "native", "torch's own rule"
     if found and found.family in STATE.families:
         if found.family == "replicating":
             return "replicating", "sharding.replicating gathers its inputs on every rank, with a warning"
+        if derived and known_faults(found.name, False, _routing.RELEASE) & _routing.suspicions(op, found):
+            return "corrected", "torch derives a rule from its decomposition, which is overruled where it is wrong"
         fallback = ", where torch cannot derive a right plan from its decomposition" if derived else ""
         return "backported", f"from sharding.{found.family}{fallback}"
     if derived:

@@ -9,6 +9,8 @@ from typing import Any, Optional, Union
 from ._call import Call, Operand
 
 Labels = Sequence[Optional[Hashable]]
+Reduction = Union[str, tuple[str, ...], None]
+"""One for all outputs, or one for each."""
 Rewrite = Callable[[Any, dict[str, Any]], Any]
 """Takes the operator and its arguments by name."""
 
@@ -30,7 +32,7 @@ class Layout:
     inputs: Mapping[Operand, Labels] = field(default_factory=dict)
     outputs: Sequence[Labels] = ((),)
     """The last entry also stands for any further outputs."""
-    reduce: str | None = None
+    reduce: Reduction = None
     """How the ranks' pieces of an output combine when it lacks the split label. With None they are all the same."""
     addends: Collection[Operand] = ()
     """Inputs that are added after the reduction, and so must be counted once."""

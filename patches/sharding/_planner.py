@@ -78,7 +78,11 @@ class Choices:
             return option.placement if count is None or index < count else REPLICATE
         if option.label in labels:
             return sharded_like(option.placement, list(labels).index(option.label))
-        return Partial(self.layout.reduce) if self.layout.reduce else REPLICATE
+        return Partial(self.reduction(index)) if self.layout.reduce else REPLICATE
+
+    def reduction(self, index: int) -> str:
+        reduce = self.layout.reduce or "sum"
+        return reduce if isinstance(reduce, str) else reduce[index]
 
     def output_labels(self, index: int) -> Labels:
         outputs = self.layout.outputs

@@ -23,7 +23,6 @@ _ARGUMENTS = {
     "linalg_cross.default": "dim",
     "linalg_lu.default": "pivot",
     "linalg_pinv.atol_rtol_tensor": "atol rtol",
-    **dict.fromkeys(("div.Tensor_mode", "div_.Tensor_mode", "div.Scalar_mode", "div_.Scalar_mode"), "rounding_mode"),
     # They change its type, and with that whether a Partial input may stay so.
     **dict.fromkeys(("sum.default", "sum.dim_IntList", "mean.default", "mean.dim", "view.dtype"), "dtype"),
     **dict.fromkeys(("cumsum.default", "prod.default", "prod.dim_int", "linalg_vector_norm.default"), "dtype"),

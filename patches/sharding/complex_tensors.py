@@ -12,11 +12,14 @@ from ..dtensor import DTENSOR, PUBLIC_PACKAGE
 
 def apply(edits: Edits) -> None:
     import torch
-    from torch.distributed.tensor import _redistribute
+    from torch.distributed.tensor import _dispatch, _redistribute
 
     from ..dtensor._internals import set_handler
 
-    edits.wrap(_redistribute, "redistribute_local_tensor", _as_pairs)
+    name = "redistribute_local_tensor"
+    if getattr(_dispatch, name) is not getattr(_redistribute, name):  # another patch has wrapped only the latter
+        edits.set(_dispatch, name, _as_pairs(getattr(_dispatch, name)))
+    edits.wrap(_redistribute, name, _as_pairs)
     set_handler(edits, torch.ops.aten._conj.default, _conjugate_now)
 
 
@@ -53,7 +56,7 @@ def check(mesh: Any) -> None:
 
     from ._examples import agree
 
-    agree(lambda x: x.conj() * x, mesh, (torch.randn(4, dtype=torch.complex64), Shard(0)))
+    agree(lambda x: (x.conj() * x)[1:], mesh, (torch.randn(4, dtype=torch.complex64), Shard(0)))
 
 
 PATCH = Patch(

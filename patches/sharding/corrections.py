@@ -75,6 +75,11 @@ def _check_shards(mesh: Any) -> None:
     scores, targets = torch.randn(4, 3), torch.tensor([0, -100, 1, 2])
     agree(torch.nn.functional.nll_loss, mesh, (scores, Shard(0)), (targets, Shard(0)))
 
+    def gradient(x: Any, y: Any) -> Any:
+        return torch.autograd.grad(torch.nn.functional.mse_loss(x, y).square(), x)
+
+    agree(gradient, mesh, (scores.requires_grad_(), Shard(0)), (torch.randn(4, 3), Shard(0)))
+
 
 def _check_writes(mesh: Any) -> None:
     import torch
@@ -111,7 +116,7 @@ PATCHES = [
         Fault.SHARD,
         "Operators that torch runs on unsuitable shards, or whose results it misplaces, are right.",
         "Wrong numbers without an error from `cross_entropy` with ignored targets, `max(dim)`, `all` or `stack`.",
-        "`cross_entropy` and `nll_loss` with weights or ignored targets, `max(dim)`, `all`, `squeeze`, `stack`.",
+        "`cross_entropy` with ignored targets, the gradients of mean losses, `max(dim)`, `all`, `squeeze`, `stack`.",
         _check_shards,
     ),
     _correction(

@@ -56,6 +56,7 @@ PATCH = Patch(
     symptom="RuntimeError: view size is not compatible with input tensor's size and stride",
     at_risk="the gradient of a softmax over an unevenly sharded dimension.",
     target=DTENSOR,
+    gate={"torch": "<2.13"},
     requires=[PUBLIC_PACKAGE],
     apply=apply,
     check=check,

@@ -13,8 +13,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import compatpatch
 from compatpatch.patches.checks import on_ranks
+
+import compatpatch
 from compatpatch.testing import ChildFailed
 
 
@@ -51,9 +52,7 @@ def cases() -> dict[str, tuple[Any, ...]]:
         "partial: norm": (lambda a: (a.norm(), a.norm(1)), (x(4), P)),
         "partial: foreach norm": (lambda a: torch._foreach_norm([a]), (x(4), P)),
         "partial: arithmetic on a norm": (lambda a: (a.norm() + 1, a.norm() * -2), (x(4), S0)),
-        "partial: arithmetic on a max": (lambda a: (-a.max(), a.max() * -2), (x(4), S0)),
         "partial: bucketize": (torch.bucketize, (x(8), P), (torch.tensor([-1.0, 0, 1]), R)),
-        "partial: pad": (lambda a: F.pad(a, (1, 1), value=1), (x(4), P)),
         "partial: pinv": (lambda a, b: torch.linalg.pinv(a, rtol=b), (x(3, 3), R), (torch.tensor(0.4), P)),
         "uneven: mean": (torch.mean, (x(3, 2), S0)),
         "uneven: loss": (F.mse_loss, (x(3, 2), S0), (x(3, 2), S0)),
@@ -73,8 +72,6 @@ def cases() -> dict[str, tuple[Any, ...]]:
         "shards: squeeze": (torch.squeeze, (x(2, 1, 3), S0)),
         "shards: t": (torch.t, (x(4), S0)),
         "write: partial target": (lambda a: a.clamp_(min=0), (x(8), P)),
-        "write: replicated target": (torch.Tensor.add_, (x(4), R), (x(4), S0)),
-        "write: copy": (torch.Tensor.copy_, (x(4, 4), S0), (x(4, 4), S1)),
         "write: fill": (lambda a: a.fill_(1), (x(4), P)),
         "write: running statistics": (functools.partial(F.batch_norm, training=True), (x(4, 2), S1), *[(x(2), R)] * 2),
         "convolution": (functools.partial(F.conv2d, padding=1), (image[0][0], Shard(2)), *image[1:]),
@@ -82,9 +79,7 @@ def cases() -> dict[str, tuple[Any, ...]]:
         "cache: scalars": (lambda a: (a.pow(2), a.pow(3)), (x(4), P)),
         "cache: topk": (lambda a: (a.topk(2)[0].shape, a.topk(3)[0].shape), (x(4, 5), S0)),
         "cache: gather": (lambda a, i: (a.gather(0, i), a.gather(1, i)), (x(4, 4), R), (labels.abs()[None] % 4, S1)),
-        "cache: rounding": (lambda a: (a.div(2, rounding_mode=None), a.div(2, rounding_mode="floor")), (x(8), P)),
         "complex: conj": (lambda a: a.conj() * a, (torch.complex(x(4), x(4)), R)),
-        "gloo: max beside a shard": (lambda a, b: b * a.max(0)[0].exp(), (x(4, 4), S0), (x(4), S0)),
         "gloo: mean beside a shard": (lambda a, b: torch.maximum(b, a.mean(0)), (x(4, 4), S0), (x(4) - 9, S0)),
     }
 

@@ -39,8 +39,14 @@ def reordering(call: Call) -> Layout:
 
 @RULES("rot90")
 def rotation(call: Call) -> Layout:
-    labels = free(call.first, *call["dims"])
-    return moving(call.first, labels, labels)
+    """A quarter turn reverses one of the two dimensions, and swaps them."""
+    x, turns = call.first, call["k"] % 4
+    a, b = x.dims(call["dims"])
+    labels = free(x, *[(), (b,), (a, b), (a,)][turns])
+    output = list(labels)
+    if turns % 2:
+        output[a], output[b] = labels[b], labels[a]
+    return moving(x, labels, output)
 
 
 @RULES("tril triu")

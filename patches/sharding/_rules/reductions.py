@@ -10,7 +10,7 @@ from torch.distributed.tensor import DTensor, Replicate
 
 from .._adapter import reduction_of
 from .._call import Call, Operand
-from .._layout import Layout, Rules, free
+from .._layout import Layout, Reduction, Rules, free
 
 RULES = Rules()
 aten = torch.ops.aten
@@ -23,14 +23,14 @@ _COMBINE = {
 }
 
 
-def reducing(x: Operand, dims: list[int], keepdim: bool, reduce: str | None = None, **more: Any) -> Layout:
+def reducing(x: Operand, dims: list[int], keepdim: bool, reduce: Reduction = None, **more: Any) -> Layout:
     """Without `reduce`, the reduced dimensions stay whole."""
     kept = free(x, *dims)
     output = kept if keepdim else [label for label in kept if label is not None]
     return Layout({x: free(x) if reduce else kept}, [output], reduce=reduce, **more)
 
 
-def _layout(call: Call, reduce: str | None = None, **more: Any) -> Layout:
+def _layout(call: Call, reduce: Reduction = None, **more: Any) -> Layout:
     x, dim = call.first, call.get("dim")
     no_dims = dim == () and call.name in ("any", "all")  # for these two, the empty list means what it says
     return reducing(x, [] if no_dims else x.dims(dim), call.get("keepdim", False), reduce, **more)
@@ -103,10 +103,7 @@ def ordered(call: Call) -> Layout:
 
 @RULES("aminmax")
 def aminmax(call: Call) -> Layout:
-    def separately(_: Any, arguments: dict[str, Any]) -> Any:
-        return tuple(op(arguments["self"], _dims(arguments), arguments["keepdim"]) for op in (aten.amin, aten.amax))
-
-    return _layout(call, otherwise=separately)
+    return _layout(call, ("min", "max"))
 
 
 @RULES("mean")

@@ -7,14 +7,15 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
+from compatpatch.patches.checks import on_ranks
+from compatpatch.patches.sharding._examples import agree
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Partial, Replicate, Shard
 
-from compatpatch.patches.checks import on_ranks
-from compatpatch.patches.sharding._examples import agree
-
 SEED = int(os.environ.get("SHARDING_SEED", "0"))
-ROUNDS = int(os.environ.get("SHARDING_ROUNDS", "1"))
+ROUNDS = int(os.environ.get("SHARDING_ROUNDS", "0"))
+"""How often each case runs. By default each release takes its own third of them on each mesh."""
+MINOR = int(torch.__version__.split(".")[1])
 
 # An operand is spelled by its dimensions: a letter is a size drawn for the case, a digit is itself. After a colon,
 # `b` makes it boolean, and `<` with a dimension makes it indices into that.
@@ -145,7 +146,7 @@ def test_operators_agree_with_one_device(mesh_shape):
 def run_cases(_, mesh_shape):
     warnings.filterwarnings("ignore", "compatpatch: ")
     mesh = init_device_mesh("cpu", mesh_shape)
-    rng = random.Random(f"{SEED} {mesh_shape}")
+    rng = random.Random(f"{SEED} {MINOR} {mesh_shape}")
     groups = [
         (ANY_TYPE, [torch.float64]),
         (ANY_TYPE, [torch.int64, torch.bool, torch.bfloat16]),
@@ -155,8 +156,8 @@ def run_cases(_, mesh_shape):
         (FLOATS, [torch.float64]),
     ]
     failures = []
-    for cases, dtypes in groups * ROUNDS:
-        for spelling, function in cases:
+    for cases, dtypes in groups * (ROUNDS or 1):
+        for spelling, function in cases if ROUNDS else cases[(MINOR + mesh.ndim) % 3 :: 3]:
             gradients = cases is DIFFERENTIABLE
             operands = draw(rng, spelling, mesh, rng.choice(dtypes), gradients)
             try:

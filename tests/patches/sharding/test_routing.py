@@ -6,15 +6,15 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
+from compatpatch.patches.checks import on_ranks
+from compatpatch.patches.sharding._examples import agree, spread
+from compatpatch.patches.sharding._explain import explain_operator, operator_names
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.experimental import register_sharding
 from torch.distributed.tensor.parallel import loss_parallel
 
 import compatpatch
-from compatpatch.patches.checks import on_ranks
-from compatpatch.patches.sharding._examples import agree, spread
-from compatpatch.patches.sharding._explain import explain_operator, operator_names
 from tools.opsweep import known
 
 aten = torch.ops.aten
@@ -170,7 +170,7 @@ def test_explain():
         assert states(text) == {"aten.renorm.default": "backported"}
     assert states("aten.nonzero")["aten.nonzero.default"] == "replicating"
     assert states("convolution.default") == {"aten.convolution.default": "corrected"}
-    assert states("aten.nll_loss_forward.default") == {"aten.nll_loss_forward.default": "corrected"}
+    assert states("aten.mean.dim") == {"aten.mean.dim": "corrected" if torch.__version__ < "2.10" else "native"}
     assert states("aten.new_zeros.default") == {"aten.new_zeros.default": "native"}
     assert states("aten.to_mkldnn.default") == {"aten.to_mkldnn.default": "missing"}
     assert states("aten.no_such_operator") == states("") == states("__class__") == states("name") == {}

@@ -15,7 +15,7 @@ from compatpatch import PatchWarning
 from ._adapter import random_region
 from ._call import bind, leaves, map_leaves, signature
 from ._layout import Rule
-from ._moves import identity, move, store
+from ._moves import arrived, identity, move, store
 from ._plan import Plan, plan_for
 from ._results import as_list, reshape_in_place, wrap, wrap_for_bystander
 
@@ -51,7 +51,7 @@ def _compute(plan: Plan, arguments: dict[str, Any], outs: Sequence[Any]) -> Any:
     if not plan.is_batch and plan.choices.mesh.get_coordinate() is None:
         return tensors[0] if in_place else wrap_for_bystander(plan, arguments, tensors[0].device)
 
-    local_tensors = [getattr(x, "_local_tensor", x) for x in tensors]
+    local_tensors = [arrived(getattr(x, "_local_tensor", x)) for x in tensors]
     for i in plan.stored:
         if not isinstance(tensors[i], DTensor):
             raise RuntimeError(f"{op} cannot write a distributed result into a plain tensor. Make that a DTensor.")

@@ -32,7 +32,7 @@ _LAST_AFFECTED: dict[Fault, dict[str, int | None]] = {
         "max min t equal": 10,
         "stack squeeze index_put": 11,
         "nll_loss_forward nll_loss2d_forward select_backward": 13,
-        "sum": 14,
+        "sum": 15,
     },
     Fault.WRITE: {_BATCH_NORMS: None},
 }

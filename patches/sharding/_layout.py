@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Optional, Union
+from typing import Any, Optional, TypeVar, Union
 
 from ._call import Call, Operand
 
@@ -64,13 +64,14 @@ class Layout:
 
 Rule = Callable[[Call], Union[Layout, list[Layout]]]
 """A list of layouts stands for independent calls, each with one output, that run as one kernel."""
+_R = TypeVar("_R", bound=Rule)
 
 
 class Rules(dict[str, Rule]):
     """A family's rules by operator name. A name covers all overloads, and the in-place and `_copy` variants."""
 
-    def __call__(self, names: str) -> Callable[[Rule], Rule]:
-        def add(rule: Rule) -> Rule:
+    def __call__(self, names: str) -> Callable[[_R], _R]:
+        def add(rule: _R) -> _R:
             self.update(dict.fromkeys(names.split(), rule))
             return rule
 

@@ -19,13 +19,18 @@ def placed(spec: Any, placements: Sequence[Any]) -> Any:
     return make_spec(spec, placements, *spec.tensor_meta)
 
 
+def arrived(local: Any) -> Any:
+    """The tensor, once the collective that fills it has finished. Some operators would not wait by themselves."""
+    return local.trigger_wait() if isinstance(local, AsyncCollectiveTensor) else local
+
+
 def move(local: Any, source: Any, placements: Sequence[Any]) -> Any:
     """Redistribute. Unlike in torch, any value can become Partial, and does so exactly: one rank keeps all of it."""
     new = [i for i, p in enumerate(placements) if p.is_partial() and p != source.placements[i]]
     target = placed(source, [REPLICATE if i in new else p for i, p in enumerate(placements)])
     if target != source:
-        local = _redistribute.redistribute_local_tensor(local.contiguous(), source, target)
-        local = (local.wait() if isinstance(local, AsyncCollectiveTensor) else local).contiguous()
+        local = _redistribute.redistribute_local_tensor(arrived(local).contiguous(), source, target)
+        local = arrived(local).contiguous()
     for i in new:
         neutral = _NEUTRAL.get(reduction_of(placements[i]))
         if neutral is not None and source.mesh.get_coordinate()[i]:

@@ -37,7 +37,7 @@ class Plan:
         }
         unread = {x for choices, _ in self.parts for x in choices.layout.unread}
         written = {x for choices, _ in self.parts for x in choices.written}
-        self.targets = [placed(x.spec, targets.get(x, x.placements)[: len(x.placements)]) for x in call.operands]
+        self.targets = [placed(x.spec, targets.get(x, x.placements)) for x in call.operands]
         self.sources = [
             _as_read(x, target) if x in unread else x.spec for x, target in zip(call.operands, self.targets)
         ]
@@ -133,9 +133,6 @@ def plan_for(rule: Rule, op: Any, arguments: dict[str, Any]) -> Plan:
 @functools.lru_cache(4096)
 def _cached_plan(rule: Rule, op: Any, arguments: tuple[tuple[str, Any], ...]) -> Plan:
     return Plan(rule, Call(op, dict(arguments)))
-
-
-forget_plans = _cached_plan.cache_clear
 
 
 def _replicated(op: Any, tensor: Any, mesh: Any) -> Any:

@@ -35,7 +35,7 @@ def review(schema: Any, plan_natively: Callable[[], Any]) -> Any:
     if found is None or op in dispatcher()._custom_op_handlers:  # a handler that asks for a plan wants torch's
         return plan_natively()
     backported = found.family in STATE.families
-    if backported and not _adapter.has_rule(op) and not _adapter.can_derive_rule(op):
+    if backported and not _adapter.has_rule(op) and not _may_derive(op):
         return None
     can_remember = not _adapter.is_tracing()
     if can_remember and schema in STATE.taken_over:
@@ -52,6 +52,12 @@ def review(schema: Any, plan_natively: Callable[[], Any]) -> Any:
     if can_remember:
         STATE.taken_over.add(schema)
     return None
+
+
+def _may_derive(op: Any) -> bool:
+    """A derived plan is reused whatever the placements of the tensors in a list, so one look at it proves nothing."""
+    takes_list = any("List" in str(a.type) and "Tensor" in str(a.type) for a in op._schema.arguments)
+    return _adapter.can_derive_rule(op) and not takes_list
 
 
 def _is_refuted(schema: Any, sharding: Any, found: _rules.Found) -> bool:
@@ -71,7 +77,7 @@ def _is_number(value: Any) -> bool:
 
 def rescues(op: Any, error: Exception) -> bool:
     """Whether the Python dispatcher failed before it came to planning, on a call that we can run."""
-    if _adapter.has_handler(op):
+    if op in dispatcher()._custom_op_handlers:
         return False
     found = rule_for(op)
     if found is None:  # in inference mode, composite operators arrive whole

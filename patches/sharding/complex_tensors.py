@@ -39,7 +39,7 @@ def _as_pairs(redistribute: Any) -> Any:
             return redistribute(local_tensor, current_spec, target_spec, **options)
         pairs = torch.view_as_real(local_tensor.resolve_conj())
         pairs = redistribute(pairs, real(current_spec), real(target_spec), **{**options, "async_op": False})
-        return torch.view_as_complex(pairs.contiguous())
+        return torch.view_as_complex(pairs.clone(memory_format=torch.contiguous_format))
 
     return wrapper
 

@@ -38,9 +38,11 @@ def _suits_halo_exchange(call: dict[str, Any]) -> bool:
         return False
     ranks, window = torch.distributed.get_world_size(), weight.shape[-1]
     parameters = [weight, call["bias"]] if "bias" in call else [weight]
+    wanted = call.get("output_mask")  # torch's handler drops the input's gradient, and before 2.7 insists on it
+    handles_gradients = wanted is None or (list(wanted) == [False, True, True] and torch.__version__ >= "2.7")
     return (
         all(getattr(parameter, "placements", None) == (Replicate(),) for parameter in parameters)
-        and all(call.get("output_mask", ()))
+        and handles_gradients
         and ranks > 1
         and x.device_mesh.mesh.tolist() == list(range(ranks))
         and x.shape[-1] % ranks == 0

@@ -18,9 +18,12 @@ def apply(edits: Edits) -> None:
 
 
 def _close_gaps(unpad: Any) -> Any:
+    import torch
+
     def wrapper(tensor: Any, *args: Any, **kwargs: Any) -> Any:
         cut = unpad(tensor, *args, **kwargs)
-        return cut if cut is tensor else cut.contiguous()
+        # On the result of a collective, `contiguous` counts as a view, and would copy without waiting for the data.
+        return cut if cut is tensor or cut.is_contiguous() else cut.clone(memory_format=torch.contiguous_format)
 
     return wrapper
 

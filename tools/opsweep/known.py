@@ -42,6 +42,7 @@ def cases() -> dict[str, tuple[Any, ...]]:
 
     flags, labels = torch.tensor([True, True, True, False]), torch.tensor([0, -100, 1, 2])
     image = (x(2, 2, 4, 4, grad=True), R), (x(2, 2, 3, 3, grad=True), R), (x(2, grad=True), R)
+    by_width = (x(2, 2, 4, 8, grad=True), Shard(3)), *image[1:]
     return {
         "partial: add a number": (lambda a: a + 1, (x(4), P)),
         "partial: add integers": (torch.add, (torch.tensor([1, 3]), P), (torch.tensor([1, 5]), R)),
@@ -72,10 +73,12 @@ def cases() -> dict[str, tuple[Any, ...]]:
         "shards: squeeze": (torch.squeeze, (x(2, 1, 3), S0)),
         "shards: t": (torch.t, (x(4), S0)),
         "write: partial target": (lambda a: a.clamp_(min=0), (x(8), P)),
+        "write: item": (lambda a: a.__setitem__(0, 1), (x(4, 2), S0)),
         "write: fill": (lambda a: a.fill_(1), (x(4), P)),
         "write: running statistics": (functools.partial(F.batch_norm, training=True), (x(4, 2), S1), *[(x(2), R)] * 2),
         "convolution": (functools.partial(F.conv2d, padding=1), (image[0][0], Shard(2)), *image[1:]),
         "convolution: gradient": (gradients(functools.partial(F.conv2d, padding=1)), *image),
+        "convolution: gradient by width": (gradients(functools.partial(F.conv2d, padding=1)), *by_width),
         "cache: scalars": (lambda a: (a.pow(2), a.pow(3)), (x(4), P)),
         "cache: topk": (lambda a: (a.topk(2)[0].shape, a.topk(3)[0].shape), (x(4, 5), S0)),
         "cache: gather": (lambda a, i: (a.gather(0, i), a.gather(1, i)), (x(4, 4), R), (labels.abs()[None] % 4, S1)),

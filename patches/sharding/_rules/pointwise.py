@@ -32,6 +32,8 @@ def elementwise(name: str, arguments: Mapping[str, Any]) -> Layout:
         layout.commutes = ANY
     if name in _SUMS:
         layout.affine = [[x] for x in operands]
+    if name == "rrelu_with_noise":  # older schemas do not say so
+        layout.written = operands[1:]
     if name in _OVERWRITTEN:
         layout.unread = operands[:1]
     return layout
@@ -45,7 +47,7 @@ def _linear_groups(name: str, arguments: Mapping[str, Any], operands: list[Opera
         return [[x] for x in operands]
     if name == "complex":
         return [operands]
-    if name in ("div", "xlogy", "special_xlog1py", "ldexp", "polar"):
+    if name in ("div", "polar"):
         return [[first]] if first.name in ("self", "abs") and not arguments.get("rounding_mode") else []
     if name in _SUMS:  # every rank would add a constant again
         terms = [arguments.get(term, 0) for term in ("self", "other", "scalar", "scalars")]

@@ -39,9 +39,28 @@ def test_everyday_calls(mesh):
     holes = torch.tensor([[0, 9, torch.nan, torch.nan], [torch.nan, 1, 1, 0], [0, 1, 1, 0]])
     agree(lambda x: (x.argmax(), x.argmin(1), *x.max(1)), mesh, (holes, Shard(1)))
     with torch.inference_mode():
-        agree(lambda x: F.layer_norm(x, (4,)).softmax(-1).flatten(), mesh, (x[:2], Shard(0)))
+        agree(lambda x: F.layer_norm(x, (4,)).softmax(-1).flatten(), mesh, (x, R))
     query = torch.randn(2, 2, 3, 8), Shard(1)
     assert agree(F.scaled_dot_product_attention, mesh, query, query, query).placements == (Shard(1),)
+
+
+@on_ranks(2)
+def test_item_assignment(mesh):
+    def assign(x, row):
+        x[0] = row
+        x[1:3, ..., None, ::2] = 5
+        x[..., -1] += 1
+        x[:] = x * 2
+
+    def differentiate(x, row):
+        y = x * 1
+        y[1] = row
+        return torch.autograd.grad(y.square().sum(), (x, row))
+
+    for placement in (Shard(0), Shard(1), Partial()):
+        x, row = torch.randn(3, 4, dtype=torch.float64), torch.randn(4, dtype=torch.float64)
+        agree(assign, mesh, (x, placement), (row, R))
+    agree(differentiate, mesh, (x.requires_grad_(), Shard(0)), (row.requires_grad_(), R))
 
 
 @on_ranks(2)
@@ -139,10 +158,11 @@ def test_corrections_outlast_loss_parallel(mesh):
 def test_convolution_by_halo_exchange(mesh):
     def convolve(*inputs):
         result = F.conv2d(*inputs, padding=1)
-        return result, torch.autograd.grad(result.square().sum(), inputs)
+        return result, torch.autograd.grad(result.square().sum(), [x for x in inputs if x.requires_grad])
 
     x, weight, bias = (torch.randn(s, dtype=torch.float64, requires_grad=True) for s in ((2, 2, 4, 8), (3, 2, 3, 3), 3))
     assert agree(convolve, mesh, (x, Shard(3)), (weight, R), (bias, R))[0].placements == (Shard(3),)
+    agree(convolve, mesh, (x.detach(), Shard(3)), (weight, R), (bias, R))
     agree(lambda x, weight: F.conv2d(x, weight, padding=1), mesh, (x, Shard(3)), (weight, R))
 
 

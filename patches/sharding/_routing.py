@@ -55,9 +55,11 @@ def review(schema: Any, plan_natively: Callable[[], Any]) -> Any:
 
 
 def _may_derive(op: Any) -> bool:
-    """A derived plan is reused whatever the placements of the tensors in a list, so one look at it proves nothing."""
-    takes_list = any("List" in str(a.type) and "Tensor" in str(a.type) for a in op._schema.arguments)
-    return _adapter.can_derive_rule(op) and not takes_list
+    """Whether to let torch work out a plan from the operator's decomposition."""
+    tensors = [str(argument.type) for argument in op._schema.arguments if "Tensor" in str(argument.type)]
+    takes_list = any("List" in kind for kind in tensors)  # the plan would be reused whatever the items' placements
+    takes_minutes = len(tensors) > 4 or "attention" in op.name()  # torch tries every combination of placements
+    return _adapter.can_derive_rule(op) and not takes_list and not takes_minutes
 
 
 def _is_refuted(schema: Any, sharding: Any, found: _rules.Found) -> bool:

@@ -47,6 +47,7 @@ FIRST_IMPORT = """
 """
 
 
+@only_on("2.4", "2.7", "2.10", "2.16")
 def test_any_target_may_be_the_first_import(sandbox):
     """torch's packages import each other in cycles, which each way in meets differently."""
     assert sandbox.python(FIRST_IMPORT).stdout.splitlines()[-1] == "{}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
@@ -67,3 +68,23 @@ def _finished(result: list[torch.Tensor]) -> Any:
     future = torch.futures.Future()
     future.set_result(result)
     return torch._C._distributed_c10d._create_work_from_future(future)
+
+
+def functional_kernels() -> Any:
+    """The functional collectives reach gloo from C++. Returns the library that holds their new CPU kernels."""
+    library = torch.library.Library("_c10d_functional", "IMPL")
+    for name in ("reduce_scatter_tensor", "reduce_scatter_tensor_coalesced"):
+        library.impl(name, functools.partial(_reduce_scatter, getattr(torch.ops._c10d_functional, name).default), "CPU")
+    return library
+
+
+def _reduce_scatter(operator: Any, inputs: Any, reduce_op: str, group_size: int, group_name: str) -> Any:
+    group = torch.distributed.distributed_c10d._resolve_process_group(group_name)
+    wholes = [inputs] if isinstance(inputs, torch.Tensor) else inputs
+    if reduce_op == "sum" or not _is_gloo(group, wholes[0]):
+        torchs_own = torch._C.DispatchKey.CompositeExplicitAutograd
+        return operator._op_dk(torchs_own, inputs, reduce_op, group_size, group_name)
+    parts = [whole.new_empty(len(whole) // group_size, *whole.shape[1:]) for whole in wholes]
+    for part, whole in zip(parts, wholes):
+        torch.distributed.reduce_scatter_tensor(part, whole, getattr(ReduceOp, reduce_op.upper()), group)
+    return parts[0] if isinstance(inputs, torch.Tensor) else parts

@@ -20,6 +20,7 @@ def apply(edits: Edits) -> None:
     edits.wrap(ProcessGroup, "allreduce_coalesced", _gloo.average_by_summing)
     edits.wrap(ProcessGroup, "_reduce_scatter_base", _gloo.scatter_the_reduction)
     edits.wrap(ProcessGroup, "reduce_scatter_tensor_coalesced", _gloo.scatter_the_reduction)
+    edits.on_revert(_gloo.functional_kernels()._destroy)
 
 
 @on_ranks(2)
@@ -36,7 +37,7 @@ def check(mesh: Any) -> None:
 
 PATCH = Patch(
     id=GLOO_REDUCTIONS,
-    summary="Over gloo, reduce-scatter does the reduction it is asked for, and all-reduce can average.",
+    summary="Over gloo, reduce-scatter does the reduction it is asked for, and `dist.all_reduce` can average.",
     symptom="FSDP2 over gloo trains to wrong numbers; RuntimeError: Cannot use ReduceOp.AVG with Gloo",
     target=C10D,
     gate={"torch": "<2.9"},

@@ -18,8 +18,16 @@ def hook(edits: Edits) -> None:
     edits.wrap(part("_fsdp_collectives"), "_div_if_needed", _also_divide_by_fractions)
 
 
+def _divides_apart(group: Any) -> bool:
+    has_factor = getattr(group, "gradient_divide_factor", None) is not None
+    return has_factor or getattr(group, "force_sum_reduction_for_comms", False)
+
+
 def _name_the_group(original: Any) -> Any:
     def post_backward(group: Any, *args: Any) -> Any:
+        scaled_sum = getattr(group, "reduce_scatter_reduce_op", None)  # from `set_reduce_scatter_divide_factor`
+        if scaled_sum is not None and _divides_apart(group):
+            group.gradient_divide_factor, group.reduce_scatter_reduce_op = 1 / scaled_sum.__getstate__()[1], None
         token = _reducing.set(group)
         try:
             return original(group, *args)
@@ -34,9 +42,9 @@ def _use_the_groups_factor(original: Any) -> Any:
         """The divisors before and after the collectives, which average if the first is None and else sum."""
         group = _reducing.get()
         before, after = original(shards, replicas, *args)
-        factor = getattr(group, "gradient_divide_factor", None)
-        if factor is None and not getattr(group, "force_sum_reduction_for_comms", False):
+        if not _divides_apart(group):
             return before, after
+        factor = getattr(group, "gradient_divide_factor", None)
         if factor is None:
             factor = shards.size() * (replicas.size() if replicas else 1)
         before = before or 1.0  # torch's, where float16 could overflow

@@ -46,7 +46,7 @@ def accept_later_arguments(original: Any) -> Any:
         elif shard_placement_fn is not None:
             _require_first_dimension(shard_placement_fn, modules, ignored)
         if "ignored_params" in native:
-            return original(module, ignored_params=ignored_params, **kwargs)
+            return original(module, ignored_params=None if ignored_params is None else set(ignored), **kwargs)
 
         token = _ignored.set(ignored)
         try:

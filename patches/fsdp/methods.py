@@ -51,6 +51,7 @@ def apply(edits: Edits) -> None:
     def set_gradient_divide_factor(self: Any, factor: float) -> None:
         """Divide the sum of the ranks' gradients by `factor`, not by the number of ranks."""
         configure(self, "gradient_divide_factor", factor)
+        configure(self, "reduce_scatter_reduce_op", None)  # where torch 2.5 to 2.7 keep an earlier factor
 
     def set_force_sum_reduction_for_comms(self: Any, enable: bool) -> None:
         """Have the collectives only sum, and divide apart from them."""

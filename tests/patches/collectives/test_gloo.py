@@ -2,6 +2,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from compatpatch.patches.checks import on_ranks
+from torch.distributed import _functional_collectives as functional
 from torch.testing import assert_close
 
 REDUCTIONS = {"SUM": torch.sum, "AVG": torch.mean, "MAX": torch.amax, "MIN": torch.amin, "PRODUCT": torch.prod}
@@ -12,6 +13,9 @@ def test_each_reduction_is_the_one_asked_for(mesh):
     inputs, rank = torch.randn(3, 6, 2), mesh.get_rank()
     for name, reduce in REDUCTIONS.items():
         op, expected = getattr(dist.ReduceOp, name), reduce(inputs, 0)
+        (listed,) = functional.reduce_scatter_tensor_coalesced([inputs[rank]], name.lower(), [0], mesh)
+        for result in (listed, functional.reduce_scatter_tensor(inputs[rank], name.lower(), 0, mesh)):
+            assert_close(result + 0, expected.chunk(3)[rank], msg=name)
         for async_op in (False, True):
             whole, part = inputs[rank].clone(), torch.empty(2, 2)
             work = dist.reduce_scatter_tensor(part, whole, op, async_op=async_op)
@@ -49,6 +53,6 @@ def test_a_collective_still_compiles_whole(mesh):
     @torch.compile(backend="eager", fullgraph=True)
     def total(x):
         dist.all_reduce(x)
-        return x + 1
+        return functional.reduce_scatter_tensor(x, "avg", 0, dist.group.WORLD) + 1
 
-    assert total(torch.ones(1)).item() == 3
+    assert total(torch.ones(2)).item() == 3

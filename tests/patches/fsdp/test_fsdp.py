@@ -1,5 +1,6 @@
 import copy
 import inspect
+import itertools
 
 import pytest
 import torch
@@ -74,7 +75,8 @@ def test_later_arguments(mesh):
     kept = model[2].bias
     group = [model[0], model[2]]
     assert fully_shard(group, mesh=mesh, ignored_params={kept}, shard_placement_fn=lambda _: Shard(0)) == group
-    fully_shard(model, mesh=mesh, ignored_params={kept}, dp_mesh_dims=None)
+    once_only = iter([kept]) if torch.__version__ < (2, 12) else {kept}
+    fully_shard(model, mesh=mesh, ignored_params=once_only, dp_mesh_dims=None)
     assert model[2].bias is kept and type(kept) is nn.Parameter
     assert_trains_alike(model, reference, mesh.get_rank(), 2)
     assert isinstance(fully_shard(nn.Linear(2, 2), mesh=mesh).bias, DTensor)
@@ -107,6 +109,12 @@ def test_the_divisor_of_the_gradients(world):
         if divisor:
             model.set_gradient_divide_factor(divisor)
         assert_trains_alike(model, reference, world.get_rank(), 4, divisor)
+    for setters in itertools.permutations(["set_gradient_divide_factor", "set_reduce_scatter_divide_factor"]):
+        model, reference = models()
+        fully_shard(model, mesh=world).set_force_sum_reduction_for_comms(True)
+        for setter, divisor in zip(setters, (2, 8)):
+            getattr(model, setter)(divisor)
+        assert_trains_alike(model, reference, world.get_rank(), 4, 8)
     model, reference = models()
     assert_trains_alike(fully_shard(model, mesh=world), reference, world.get_rank(), 4)
 

@@ -122,3 +122,10 @@ def test_each_dimension_gets_the_backend_it_asks_for(world):
     assert dist.get_backend(direct.get_group()) == "cpu:gloo"
     with pytest.raises(RuntimeError, match="redundant"):
         init_device_mesh("cpu", (4,), mesh_dim_names=("dp",), backend_override={0: "gloo", "dp": "gloo"})
+
+
+@pytest.mark.skipif(RELEASE < (2, 12), reason="torch.compile cannot slice a mesh here")
+@on_ranks(2)
+def test_a_slice_still_compiles_whole(world):
+    grid = DeviceMesh("cpu", [[0, 1]], mesh_dim_names=("dp", "tp"), preserve_rank_order=False)
+    assert torch.compile(lambda x: x * grid["tp"].size(), backend="eager", fullgraph=True)(torch.ones(())) == 2

@@ -1,0 +1,24 @@
+"""Since torch 2.15 a mesh can keep its ranks' order in its process groups. Earlier groups are always sorted."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..checks import on_ranks
+from ..moves import Parameter, Table
+from . import DEVICE_MESH
+
+
+@on_ranks(2)
+def check(mesh: Any) -> None:
+    assert type(mesh)("cpu", [0, 1], preserve_rank_order=False).get_local_rank() == mesh.get_rank()
+
+
+PATCH = Table(
+    id="mesh.rank-order",
+    summary="`DeviceMesh` accepts `preserve_rank_order=False`.",
+    symptom="TypeError: DeviceMesh.__init__() got an unexpected keyword argument 'preserve_rank_order'",
+    target=DEVICE_MESH,
+    rows=[Parameter(f"{DEVICE_MESH}:DeviceMesh.__init__", "preserve_rank_order", False, since="2.15")],
+    check=check,
+)

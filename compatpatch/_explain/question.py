@@ -67,7 +67,9 @@ def _of_a_name(
         answers = operators.describe(name, releases, is_installed, must_exist=False)
     if not answers:
         choices = [*(status.id for status in _api.status()), *_search.similar(name)]
-        raise UsageError(f"{name!r} is no patch, and no recorded release has that name.{did_you_mean(name, choices)}")
+        raise UsageError(
+            f"{name!r} is neither a patch nor a name in the recorded packages.{did_you_mean(name, choices)}"
+        )
     return answers
 
 

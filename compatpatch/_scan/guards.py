@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Sequence
 
+from ..patches.moves._drift import PRESENT, judge
 from ..patches.moves._spellings import is_version_check
-from .scopes import Scope
+from .scopes import Scope, imported
 
 TRY, CHECK, TYPING = "try", "version-check", "typing"
 
@@ -29,8 +30,22 @@ def guard_of_condition(test: ast.expr, scope: Scope) -> str | None:
         return CHECK
     constants = [str(node.value)[:80] for node in nodes if isinstance(node, ast.Constant) and _is_wordy(node.value)]
     words = " ".join([*reversed(names), *constants])
-    is_probe = _PROBES.intersection(names) and ("torch" in words or any(map(scope.resolve, variables)))
+    is_probe = any(_probes_a_drift(node, scope) for node in nodes if isinstance(node, ast.Call))
     return CHECK if is_probe or is_version_check(words) else None
+
+
+def _probes_a_drift(call: ast.Call, scope: Scope) -> bool:
+    """Whether the call asks for something that a release may lack, as `hasattr(torch, "accelerator")` does."""
+    if _name(call.func) not in _PROBES or not call.args:
+        return False
+    if _name(call.func) == "find_spec":
+        module = str(getattr(call.args[0], "value", ""))
+        return "." in module and imported(module) is not None
+    asked = scope.named_by_string(call) or scope.resolve(call.args[0])
+    if asked is None or _name(call.func) == "signature" or not asked.use.instance_of:
+        return asked is not None
+    drift = judge(asked.use)
+    return drift is not None and len(drift.releases(PRESENT)) < len(drift.verdicts)
 
 
 def _is_wordy(value: object) -> bool:

@@ -31,6 +31,8 @@ SINGLES = {
     "torch": (
         *(f"torch.distributed.{name}" for name in ("_functional_collectives", "device_mesh", "distributed_c10d")),
         *("torch.cpu", "torch.distributed", "torch.library", "torch.nn.functional:scaled_dot_product_attention"),
+        *("torch.nn.utils:get_total_norm", "torch.nn.utils:clip_grads_with_norm_"),
+        *("torch.distributed.pipelining.schedules", "torch.utils.checkpoint"),
     ),
     "torch_xla": (),
 }

@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 MAY_DRIFT = re.compile(
-    r"torch_xla|sdp_kernel|[\"'](?:accelerator|distributed)[\"']|(?:[.,(\\]|import\b|#[^\n]{0,200}\n)\s{0,200}"
+    r"torch_xla|sdp_kernel|get_total_norm|clip_grads_with_norm_|utils(?:\.| import )checkpoint|"
+    r"[\"'](?:accelerator|distributed)[\"']|(?:[.,(\\]|import\b|#[^\n]{0,200}\n)\s{0,200}"
     r"(?:accelerator|amp|(?<!self\.)attention|cpu(?!\()|distributed|library|scaled_dot_product_attention)\b"
 )
 """Source without one of these words cannot reach a recorded or deprecated name."""
@@ -30,7 +31,10 @@ SUBSCRIPTABLE = (_MESH,)
 OPERATOR = re.compile(r"\baten(\.|::)\w|\btorch\.ops\.\w|does not have a sharding strategy|Sharding propagation failed")
 
 _PACKAGE = re.compile(r"torch|(?<![a-z])(xla|pt)(?![a-z])")
-_COMPARISON = re.compile(r"version|greater|less|least|newer|older|_(ge|gte|gt|le|lte|lt)(?![a-z])|torch_?2_?\d")
+# Inside a longer name, since `greater` and `less` alone are operators.
+_COMPARISON = re.compile(r"version|_(greater|less|at_least|newer|older|(ge|gte|gt|le|lte|lt)(?![a-z]))|torch_?2_?\d")
+_RELEASE = re.compile(r"(?<![\d.])([12])[._ ](\d+)")
+_OLDEST = (2, 4)
 _FEATURES = "dtensor|fsdp|flex|varlen|mesh|dcp|tensor_parallel|context_parallel"
 _FEATURE = re.compile(rf"(has|have|supports?)_\w*({_FEATURES})|({_FEATURES})\w*_(available|supported)")
 
@@ -40,6 +44,9 @@ def is_version_check(words: str) -> bool:
     words = words.lower()
     if re.search(r"version (cuda|hip)|(cuda|hip) version", words):
         return False
+    releases = [(int(major), int(minor)) for major, minor in _RELEASE.findall(words)]
+    if releases and max(releases) < _OLDEST:
+        return False  # every recorded release is on the same side
     is_comparison = _PACKAGE.search(words) and _COMPARISON.search(words)
     return bool(is_comparison or ("version" in words and re.search(r"\b2[. ]\d", words)) or _FEATURE.search(words))
 

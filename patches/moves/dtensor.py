@@ -157,6 +157,7 @@ PARAMETERS = Table(
         _SparesDispatch(f"{REDISTRIBUTE}:redistribute_local_tensor", "use_graph_based_transform", since="2.10"),
         _SparesDispatch(f"{REDISTRIBUTE}:redistribute_local_tensor", "is_explicit", False, since="2.11", inert=True),
         Parameter(f"{REDISTRIBUTE}:_gen_transform_infos", "use_graph_based_transform", since="2.10", position=2),
+        Parameter(f"{DTENSOR}._random:OffsetBasedRNGTracker.__init__", "run_state_sync", True, since="2.6", position=2),
         Parameter(f"{DTENSOR}._collective_utils:mesh_broadcast", "group_src", 0, since="2.7"),
         Parameter(f"{DTENSOR}._collective_utils:mesh_scatter", "group_src", 0, since="2.7"),
         Parameter(f"{PLACEMENTS}:Shard._shard_tensor", "src_data_rank", 0, since="2.7", position=4),

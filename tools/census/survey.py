@@ -50,7 +50,8 @@ class Survey:
         for place in (single for single in SINGLES[self.package] if ":" in single):
             name, _, attribute = place.partition(":")
             self.descriptions[name] = "module"
-            self._add(name, sys.modules[name], attribute, peek(place))
+            if peek(place) is not ABSENT:
+                self._add(name, sys.modules[name], attribute, peek(place))
         return self.descriptions
 
     def _import_all(self, guesses: Iterable[str]) -> dict[str, ModuleType]:

@@ -124,9 +124,8 @@ class UseFinder(Walker):
         if binding and not binding.guard:
             is_probe = isinstance(value, ast.Call) and len(value.args) == 3 and self._at.scope.named_by_string(value)
             binding = binding._replace(guard=guards.CHECK if is_probe else self._guard_against("AttributeError"))
-        is_conditional = self._guard_against("ImportError") or self._guard_against("AttributeError")
-        is_flag = is_conditional and isinstance(value, ast.Constant) and type(value.value) is bool
-        is_flag = is_flag and (self._at.guard or any(s.guard for s in self.sightings[-1:]))  # torch was what it tried
+        has_tried_torch = self._at.caught and any(sighting.guard for sighting in self.sightings[-1:])
+        is_flag = (self._at.guard or has_tried_torch) and isinstance(value, ast.Constant) and type(value.value) is bool
         is_check = is_flag or (value is not None and guards.may_be_check(value) and self._guard_of(value))
         for target in targets:
             if not isinstance(target, ast.Name):

@@ -62,6 +62,10 @@ class _FunctionRow(Row):
             return str(error)
         return "no error"
 
+    def _is_behind_another_wrapper(self, error: str, keyword: str) -> bool:
+        """A later patch's wrapper may ask for its own arguments before the call gets to ours."""
+        return "required positional" in error and keyword in added_keywords(peek(self.function))
+
     def places(self) -> Sequence[str]:
         return [self.function]
 
@@ -101,7 +105,7 @@ class Keyword(_FunctionRow):
     def verify(self) -> None:
         if load(self.function) is not ABSENT and self.is_needed():
             error = self._error_of(**dict.fromkeys(self.names))
-            assert "are one parameter" in error, error
+            assert "are one parameter" in error or self._is_behind_another_wrapper(error, self.native_first()[1]), error
 
     def describe(self) -> str:
         return f"`{self.title}`: the keyword `{self.names[0]}` is also `{self.names[1]}`."
@@ -162,7 +166,7 @@ class Parameter(_FunctionRow):
         if load(self.function) is not ABSENT and self.name not in self._native():
             # Python names the first keyword that it does not know, so the second shows that ours was taken.
             error = self._error_of(**{self.name: self.default, "no_such_keyword": None})
-            assert "no_such_keyword" in error, error
+            assert "no_such_keyword" in error or self._is_behind_another_wrapper(error, self.name), error
 
     def describe(self) -> str:
         elsewhere = "it is accepted and has no effect" if self.inert else f"only `{self.default!r}` is accepted"

@@ -46,6 +46,8 @@ def _tables(results: Results) -> str:
     for kind, heading in (("torch", "torch"), ("xla", "torch_xla")):
         jobs = [job for job in JOBS if job.home.startswith(kind)]
         columns = [stack for stack in NAMES if any(stack in results.get(job.name, ()) for job in jobs)]
+        if not columns:
+            continue
         text += _row(f"job, on {heading}", *(stack.partition("-")[2] for stack in columns))
         text += _row(*["---"] * (len(columns) + 1))
         for job in jobs:

@@ -11,6 +11,8 @@ from compatpatch.testing import ChildFailed, run_isolated
 os.environ.update(
     OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo", PJRT_DEVICE="CPU", TPU_SKIP_MDS_QUERY="1", JAX_PLATFORMS="cpu"
 )
+# No test generates code, but `torch.compile` would start a pool of compilers and probe the processor's instructions.
+os.environ.update(TORCHINDUCTOR_COMPILE_THREADS="1", TORCHINDUCTOR_VEC_ISA_OK="0")
 
 if importlib.util.find_spec("torch"):
     for module in ("compatpatch.auto", "torch._dynamo", "torch.distributed._tensor"):

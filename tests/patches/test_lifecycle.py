@@ -7,6 +7,8 @@ import pytest
 import compatpatch
 from compatpatch import State
 from compatpatch._survey import import_targets
+from compatpatch._upgrade import measured_states
+from compatpatch.patches._stacks import TESTED
 from compatpatch.testing import Lifecycle, run_isolated
 from tests.patches.stack import only_on
 
@@ -33,7 +35,9 @@ def test_lifecycle(lifecycle, patch_id):
 FIRST_IMPORT = """
     import functools, importlib, json
     import compatpatch.auto, compatpatch, torch
-    from compatpatch.testing import run_isolated
+    from compatpatch._upgrade import measured_states
+from compatpatch.patches._stacks import TESTED
+from compatpatch.testing import run_isolated
 
     def start_with(target):
         importlib.import_module(target)
@@ -61,3 +65,16 @@ def test_probes_can_decide_alone_as_on_a_newer_release():
         return [patch.id for patch in patches if patch.probe and patch.probe()]
 
     assert run_isolated([gaps_found]) == [[]]
+
+
+def test_the_recorded_states_are_this_stacks():
+    def measure():
+        import_targets([status.patch for status in compatpatch.status() if status.state is State.WAITING])
+        return compatpatch.report()
+
+    (report,) = run_isolated([measure])
+    versions = {package: version.partition("+")[0] for package, version in report.versions.items()}
+    (stack,) = (name for name, tested in TESTED.items() if tested == versions)
+    recorded = {patch_id: states[stack] for patch_id, states in measured_states().items() if stack in states}
+    found = {row.id: row.state for row in report.patches if row.state is not State.NOT_INSTALLED}
+    assert found == recorded, "run: python -m tools.reference --measure"

@@ -54,6 +54,15 @@ def test_the_check_across_ranks_needs_a_process_group():
         compatpatch.check_ranks_agree()
 
 
+@only_on("2.4")
+def test_the_report_says_what_a_later_release_would_not_need():
+    on_2_8, on_2_10, untested = (compatpatch.report(torch=release).upgrade for release in ("2.8", "v2.10.0", "2.99"))
+    assert "dtensor.public-package" in on_2_8.not_needed and "dtensor.tuple-pytree" in on_2_8.still_needed
+    assert "dtensor.tuple-pytree" in on_2_10.not_needed and "dtensor.keyword-tensors" in on_2_10.still_needed
+    assert "dtensor.tuple-pytree" in untested.undecided and "sharding.replayed-scalars" in untested.not_needed
+    assert "No longer needed on torch 2.8" in str(compatpatch.report(torch="2.8"))
+
+
 def test_the_report_knows_this_stack():
     report = compatpatch.report()
     assert report.tested and not report.problems and report.versions["torch"] == torch.__version__

@@ -1,0 +1,5 @@
+from tools import reference
+
+
+def test_the_patch_reference_is_not_stale():
+    assert reference.PAGE.read_text("utf-8") == reference.page(), "run: python -m tools.reference"

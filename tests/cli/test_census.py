@@ -1,13 +1,13 @@
 """The shipped index, and what is generated from it. `tests/patches/moves/test_index.py` holds it against the wheels."""
 
 import pytest
+
+import compatpatch
 from compatpatch.patches._stacks import tested_versions as versions_tested
 from compatpatch.patches.moves import Parameter
 from compatpatch.patches.moves._drift import rows
 from compatpatch.patches.moves._index import FOLDER, TREES, census, release_key
 from compatpatch.patches.moves._lookup import follow, parts_of, signature_of
-
-import compatpatch
 from tools.census import index, page
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from compatpatch.patches.checks import on_ranks
 
 import compatpatch
+from compatpatch.patches.checks import on_ranks
 from tests.patches.stack import only_on
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"

@@ -14,9 +14,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from compatpatch.patches.checks import on_ranks
-
 import compatpatch
+from compatpatch.patches.checks import on_ranks
 
 BATCH, HEADS, LENGTH, WIDTH = 4, 8, 16, 8
 REPEATS = 200

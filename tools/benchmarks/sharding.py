@@ -6,9 +6,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from compatpatch.patches.checks import on_ranks
-
 import compatpatch
+from compatpatch.patches.checks import on_ranks
 
 CALLS, ROUNDS = 300, 7
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 from itertools import groupby
 from pathlib import Path
 
+import compatpatch
+from compatpatch._releases import in_words
 from compatpatch.patches.moves import Row
 from compatpatch.patches.moves._drift import rows
 from compatpatch.patches.moves._index import TREES, census
 from compatpatch.patches.moves._lookup import follow, parts_of
-
-import compatpatch
-from compatpatch._releases import in_words
 
 FILE = Path(__file__).parents[2] / "docs" / "moves.md"
 

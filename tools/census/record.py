@@ -12,12 +12,11 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import compatpatch
+from compatpatch import Edits, _default
 from compatpatch.patches.moves import Table
 from compatpatch.patches.moves._index import census
 from compatpatch.patches.moves._lookup import Signature
-
-import compatpatch
-from compatpatch import Edits, _default
 
 from .survey import Survey
 

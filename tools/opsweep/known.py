@@ -13,9 +13,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from compatpatch.patches.checks import on_ranks
-
 import compatpatch
+from compatpatch.patches.checks import on_ranks
 from compatpatch.testing import ChildFailed
 
 

@@ -3,12 +3,12 @@ import pickle
 import pytest
 import torch
 import torch.nn.functional as F
-from compatpatch.patches.checks import on_ranks
 from torch.backends.cuda import flash_sdp_enabled, math_sdp_enabled
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
 import compatpatch
+from compatpatch.patches.checks import on_ranks
 
 
 def where_active(patch_id):
@@ -76,8 +76,9 @@ class TestGroupedQueries:
     @staticmethod
     @on_ranks(2)
     def test_heads_stay_sharded(mesh):
-        from compatpatch.patches.attention._heads import share_heads
         from torch.distributed.tensor import Shard, distribute_tensor
+
+        from compatpatch.patches.attention._heads import share_heads
 
         query, key, _ = (distribute_tensor(tensor.detach(), mesh, [Shard(1)]) for tensor in inputs())
         shared = share_heads(key, query, -3)

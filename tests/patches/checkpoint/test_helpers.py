@@ -8,8 +8,6 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from compatpatch.patches.checkpoint._checks import inverting_extension
-from compatpatch.patches.checks import on_ranks
 from torch.distributed.checkpoint import filesystem, planner_helpers
 from torch.distributed.checkpoint._extension import ExtensionRegistry, ZStandard
 from torch.distributed.checkpoint.filesystem import SerializationFormat, _StorageWriterTransforms, _write_item
@@ -17,6 +15,9 @@ from torch.distributed.checkpoint.metadata import StorageMeta
 from torch.distributed.checkpoint.planner import BytesIOWriteData, SavePlan, WriteItem, WriteItemType
 from torch.distributed.checkpoint.utils import _assert_same_keys, _DistWrapper
 from torch.distributed.tensor import Shard, distribute_tensor
+
+from compatpatch.patches.checkpoint._checks import inverting_extension
+from compatpatch.patches.checks import on_ranks
 
 RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
 WEIGHT = torch.arange(6.0).view(3, 2)

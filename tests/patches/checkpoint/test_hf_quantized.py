@@ -1,10 +1,11 @@
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
-from compatpatch.patches.checkpoint._hf import quantized as ours
-from compatpatch.patches.checks import on_ranks
 from torch.distributed.checkpoint.quantized_hf_storage import QuantizedHuggingFaceStorageReader
 from torch.distributed.tensor import Shard, distribute_tensor
+
+from compatpatch.patches.checkpoint._hf import quantized as ours
+from compatpatch.patches.checks import on_ranks
 
 BLOCK = 4
 

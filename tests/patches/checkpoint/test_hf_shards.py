@@ -10,10 +10,6 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from compatpatch.patches.checkpoint._hf import consolidate as our_consolidation
-from compatpatch.patches.checkpoint._hf import storage as ours
-from compatpatch.patches.checkpoint._hf.tiling import tiles
-from compatpatch.patches.checks import on_ranks
 from safetensors.torch import load_file, save_file
 from torch.distributed._shard.sharded_tensor import Shard as LocalShard
 from torch.distributed._shard.sharded_tensor import init_from_local_shards
@@ -22,6 +18,10 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 import compatpatch
+from compatpatch.patches.checkpoint._hf import consolidate as our_consolidation
+from compatpatch.patches.checkpoint._hf import storage as ours
+from compatpatch.patches.checkpoint._hf.tiling import tiles
+from compatpatch.patches.checks import on_ranks
 
 IS_OURS = dcp.HuggingFaceStorageWriter is ours.HuggingFaceStorageWriter
 SHAPES = {"even": (8, 4), "uneven": (7, 5), "few_rows": (1, 6), "cube": (3, 5, 2), "both": (5, 7), "copied": (2, 2)}

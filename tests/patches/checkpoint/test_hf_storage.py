@@ -9,13 +9,13 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from compatpatch.patches.checkpoint._hf import storage as ours
-from compatpatch.patches.checks import on_ranks
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch.distributed.checkpoint._consolidate_hf_safetensors import consolidate_safetensors_files
 from torch.distributed.checkpoint.state_dict_loader import _load_state_dict_from_keys
 
+from compatpatch.patches.checkpoint._hf import storage as ours
+from compatpatch.patches.checks import on_ranks
 from compatpatch.testing import ChildFailed, run_isolated
 
 INDEX = "model.safetensors.index.json"

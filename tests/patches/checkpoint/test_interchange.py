@@ -18,8 +18,9 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from compatpatch.patches.checks import on_ranks
 from torch.distributed._tensor import Shard, distribute_tensor
+
+from compatpatch.patches.checks import on_ranks
 
 FOLDERS = [Path(__file__).parent / "stored", *map(Path, filter(None, [os.environ.get("COMPATPATCH_CHECKPOINTS")]))]
 

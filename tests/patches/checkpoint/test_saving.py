@@ -6,14 +6,15 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from compatpatch.patches.checkpoint._backports.staging import snapshot
-from compatpatch.patches.checks import on_ranks
 from torch.distributed._shard.sharded_tensor import Shard as LocalShard
 from torch.distributed._shard.sharded_tensor import init_from_local_shards
 from torch.distributed.checkpoint.staging import BlockingAsyncStager, DefaultStager, StagingOptions
 from torch.distributed.checkpoint.state_dict_loader import _load_state_dict_from_keys
 from torch.distributed.checkpoint.state_dict_saver import AsyncCheckpointerType, AsyncSaveResponse
 from torch.distributed.tensor import Shard, distribute_tensor
+
+from compatpatch.patches.checkpoint._backports.staging import snapshot
+from compatpatch.patches.checks import on_ranks
 
 RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
 

@@ -1,9 +1,10 @@
 import pytest
 import torch
 import torch.distributed as dist
-from compatpatch.patches.checks import on_ranks
 from torch.distributed import _functional_collectives as functional
 from torch.testing import assert_close
+
+from compatpatch.patches.checks import on_ranks
 
 REDUCTIONS = {"SUM": torch.sum, "AVG": torch.mean, "MAX": torch.amax, "MIN": torch.amin, "PRODUCT": torch.prod}
 

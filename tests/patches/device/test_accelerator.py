@@ -1,5 +1,6 @@
 import pytest
 import torch
+
 from compatpatch.patches.device import _accelerator as ours
 
 accelerator = torch.accelerator

@@ -4,9 +4,9 @@ import types
 
 import pytest
 import torch
-from compatpatch.patches.device._surface import EVERYDAY
 
 import compatpatch
+from compatpatch.patches.device._surface import EVERYDAY
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="the figures come from /proc")
 

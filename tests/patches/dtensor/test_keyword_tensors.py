@@ -4,8 +4,6 @@ import itertools
 
 import pytest
 import torch
-from compatpatch.patches.checks import on_ranks
-from compatpatch.patches.dtensor._examples import define, register_rows
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor._op_schema import OpSpec, OpStrategy, RuntimeSchemaInfo, TupleStrategy
@@ -16,6 +14,8 @@ from torch.distributed.tensor.parallel import loss_parallel
 from torch.testing import assert_close
 
 import compatpatch
+from compatpatch.patches.checks import on_ranks
+from compatpatch.patches.dtensor._examples import define, register_rows
 
 PLACEMENTS = (Replicate(), Shard(0), Shard(1), Partial())
 WHOLE, ROWS = Replicate(), Shard(0)

@@ -4,8 +4,6 @@ import functools
 
 import pytest
 import torch
-from compatpatch.patches.checks import on_ranks
-from compatpatch.patches.dtensor._examples import define
 from torch.distributed.tensor import DTensor, Replicate, Shard, _op_schema, distribute_tensor
 from torch.distributed.tensor._op_schema import OpSchema, OpSpec, OpStrategy, OutputSharding, TupleStrategy
 from torch.distributed.tensor._ops import registration, utils
@@ -15,6 +13,8 @@ from torch.utils import _pytree
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 import compatpatch
+from compatpatch.patches.checks import on_ranks
+from compatpatch.patches.dtensor._examples import define
 
 aten = torch.ops.aten
 ROWS = [[Replicate()] * 2, [Shard(0)] * 2]

@@ -4,13 +4,14 @@ import itertools
 
 import pytest
 import torch
-from compatpatch.patches.checks import on_ranks
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import CPUOffloadPolicy, FSDPModule, MixedPrecisionPolicy, OffloadPolicy, fully_shard
 from torch.distributed.tensor import DTensor, Shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.testing import assert_close
+
+from compatpatch.patches.checks import on_ranks
 
 
 def models():

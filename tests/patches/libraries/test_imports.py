@@ -7,8 +7,9 @@ import typing
 from pathlib import Path
 
 import torch
-from compatpatch.patches.checks import on_ranks
 from torch.testing import assert_close
+
+from compatpatch.patches.checks import on_ranks
 
 with Path(__file__).with_name("imports.tsv").open() as file:
     ROWS = list(csv.DictReader(file, delimiter="\t"))
@@ -121,8 +122,9 @@ def test_flex_attentions_types_and_constants_describe_it():
 
 
 def test_an_extension_is_found_by_its_descriptor():
-    from compatpatch.patches.checkpoint._checks import inverting_extension
     from torch.distributed.checkpoint._extension import ExtensionRegistry, StreamTransformExtension
+
+    from compatpatch.patches.checkpoint._checks import inverting_extension
 
     registry, inverting = ExtensionRegistry(), inverting_extension()
     registry.register(inverting)

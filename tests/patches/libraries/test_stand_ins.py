@@ -7,9 +7,9 @@ import textwrap
 
 import pytest
 import torch
-from compatpatch.patches.libraries._stand_ins import stand_ins
 
 import compatpatch
+from compatpatch.patches.libraries._stand_ins import stand_ins
 
 NAMES = {"torch.nn.Future": "2.99", "torch.nn.future.Module": "2.99"}
 ATTRIBUTES = {"torch.nn.functional.future": "2.99", "torch.ops.aten.future": "2.99"}

@@ -7,9 +7,10 @@ import pickle
 import pytest
 import torch
 import torch.distributed as dist
-from compatpatch.patches.checks import on_ranks
 from torch.distributed.device_mesh import DeviceMesh, _mesh_resources, init_device_mesh
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+
+from compatpatch.patches.checks import on_ranks
 
 RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
 

@@ -5,10 +5,10 @@ import importlib.util
 import warnings
 
 import pytest
-from compatpatch.patches.moves._index import census
-from compatpatch.patches.moves._places import ABSENT, load, peek, split
 
 from compatpatch._cli import main
+from compatpatch.patches.moves._index import census
+from compatpatch.patches.moves._places import ABSENT, load, peek, split
 
 PACKAGE = "torch_xla" if importlib.util.find_spec("torch_xla") else "torch"
 RELEASE = ".".join(importlib.import_module(PACKAGE).__version__.split(".")[:2])

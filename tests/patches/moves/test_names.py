@@ -8,10 +8,10 @@ import textwrap
 
 import pytest
 import torch
-from compatpatch.patches.checks import on_ranks
-from compatpatch.patches.dtensor._layout import NEW_TO_OLD
 
 import compatpatch
+from compatpatch.patches.checks import on_ranks
+from compatpatch.patches.dtensor._layout import NEW_TO_OLD
 
 RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
 NEW, OLD = "torch.distributed.tensor", "torch.distributed._tensor"

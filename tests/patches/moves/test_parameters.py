@@ -4,14 +4,14 @@ import inspect
 
 import pytest
 import torch
-from compatpatch.patches.checks import on_ranks
-from compatpatch.patches.moves import Refused
 from torch.distributed.fsdp import MixedPrecisionPolicy
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, _redistribute, _utils, distribute_tensor
 from torch.distributed.tensor.experimental import local_map
 from torch.testing import assert_close
 
 import compatpatch
+from compatpatch.patches.checks import on_ranks
+from compatpatch.patches.moves import Refused
 
 RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
 

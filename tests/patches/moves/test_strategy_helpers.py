@@ -4,11 +4,12 @@ import itertools
 
 import pytest
 import torch
-from compatpatch.patches.checks import on_ranks
-from compatpatch.patches.dtensor._examples import define
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor._ops import _math_ops, _matrix_ops, _pointwise_ops, _tensor_ops, utils
 from torch.testing import assert_close
+
+from compatpatch.patches.checks import on_ranks
+from compatpatch.patches.dtensor._examples import define
 
 RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
 _numbers = itertools.count()

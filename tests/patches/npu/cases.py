@@ -4,10 +4,11 @@ import contextlib
 
 import pytest
 import torch
-from compatpatch.patches.npu._comparison import compare
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Partial, Replicate, Shard
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from compatpatch.patches.npu._comparison import compare
 
 from . import kernels  # noqa: F401
 

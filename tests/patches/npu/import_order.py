@@ -7,11 +7,11 @@ for name in [*sys.argv[1:], "torch._dynamo"]:  # the last here, and not again in
     importlib.import_module(name)
 
 import torch  # noqa: E402
+
+import compatpatch  # noqa: E402
 from compatpatch.patches.checks import on_ranks  # noqa: E402
 from compatpatch.patches.npu import _examples, _operators  # noqa: E402
 from compatpatch.patches.npu._comparison import compare  # noqa: E402
-
-import compatpatch  # noqa: E402
 
 from .cases import S0, S1, R, npu  # noqa: E402
 

@@ -4,12 +4,12 @@ import itertools
 
 import pytest
 import torch
-from compatpatch.patches.checks import on_ranks
-from compatpatch.patches.npu._comparison import compare, spread
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Shard
 
 import compatpatch
+from compatpatch.patches.checks import on_ranks
+from compatpatch.patches.npu._comparison import compare, spread
 
 from .attention_kernels import SCORES
 from .cases import S0, S1, S2, S3, Collectives, P, R, case, grid, npu, randn, takes

@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from compatpatch.patches.checks import on_ranks
-from compatpatch.patches.npu import _examples
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor.parallel import loss_parallel
+
+from compatpatch.patches.checks import on_ranks
+from compatpatch.patches.npu import _examples
 
 from .cases import npu
 

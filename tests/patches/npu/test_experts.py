@@ -3,6 +3,7 @@
 import itertools
 
 import torch
+
 from compatpatch.patches.checks import on_ranks
 
 from .cases import S0, S1, S2, P, R, agrees, grid, needs, npu, randn

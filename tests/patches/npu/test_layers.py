@@ -4,9 +4,10 @@ import itertools
 
 import pytest
 import torch
+from torch.distributed.tensor import DTensor
+
 from compatpatch.patches.checks import on_ranks
 from compatpatch.patches.npu._comparison import spread
-from torch.distributed.tensor import DTensor
 
 from .cases import S0, S1, S2, S3, P, R, agrees, grid, npu, randn, takes
 

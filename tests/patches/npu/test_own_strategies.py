@@ -2,14 +2,14 @@
 
 import pytest
 import torch
-from compatpatch.patches.checks import on_ranks
-from compatpatch.patches.npu._attention import ATTENTION
-from compatpatch.patches.npu._comparison import spread
-from compatpatch.patches.npu._operators import RULES, _is_the_programs, find
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor.experimental import register_sharding
 
 import compatpatch
+from compatpatch.patches.checks import on_ranks
+from compatpatch.patches.npu._attention import ATTENTION
+from compatpatch.patches.npu._comparison import spread
+from compatpatch.patches.npu._operators import RULES, _is_the_programs, find
 
 from .cases import S0, S1, S2, R, agrees, npu, randn
 

@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 import torch
+
 from compatpatch.patches.checks import on_ranks
 
 from .cases import S0, S2, R, agrees, npu, randn, takes

@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 import torch
+
 from compatpatch.patches.checks import on_ranks
 from compatpatch.patches.npu._comparison import spread
 

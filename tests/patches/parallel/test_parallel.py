@@ -1,7 +1,6 @@
 import itertools
 
 import torch
-from compatpatch.patches.checks import on_ranks
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_module, distribute_tensor
@@ -12,6 +11,8 @@ from torch.distributed.tensor.parallel import (
     parallelize_module,
 )
 from torch.testing import assert_close
+
+from compatpatch.patches.checks import on_ranks
 
 
 @on_ranks(4)

@@ -3,11 +3,12 @@
 import inspect
 
 import torch
-from compatpatch.patches.checks import on_ranks
-from compatpatch.patches.sharding._examples import agree
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Partial, Replicate, Shard
 from torch.distributed.tensor.experimental import implicit_replication
+
+from compatpatch.patches.checks import on_ranks
+from compatpatch.patches.sharding._examples import agree
 
 R = Replicate()
 OPTIMIZERS = {

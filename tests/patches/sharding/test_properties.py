@@ -7,10 +7,11 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
-from compatpatch.patches.checks import on_ranks
-from compatpatch.patches.sharding._examples import agree
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Partial, Replicate, Shard
+
+from compatpatch.patches.checks import on_ranks
+from compatpatch.patches.sharding._examples import agree
 
 SEED = int(os.environ.get("SHARDING_SEED", "0"))
 ROUNDS = int(os.environ.get("SHARDING_ROUNDS", "0"))

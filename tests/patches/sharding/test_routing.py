@@ -6,15 +6,15 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
-from compatpatch.patches.checks import on_ranks
-from compatpatch.patches.sharding._examples import agree, spread
-from compatpatch.patches.sharding._explain import explain_operator, operator_names
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.experimental import register_sharding
 from torch.distributed.tensor.parallel import loss_parallel
 
 import compatpatch
+from compatpatch.patches.checks import on_ranks
+from compatpatch.patches.sharding._examples import agree, spread
+from compatpatch.patches.sharding._explain import explain_operator, operator_names
 from tools.opsweep import known
 
 aten = torch.ops.aten

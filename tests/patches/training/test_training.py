@@ -3,13 +3,14 @@ import math
 
 import pytest
 import torch
-from compatpatch.patches.checks import on_ranks
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.tensor import Shard, distribute_tensor
 from torch.nn.utils import clip_grad_norm_, clip_grads_with_norm_, get_total_norm
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
+
+from compatpatch.patches.checks import on_ranks
 
 
 def with_gradients(gradients):

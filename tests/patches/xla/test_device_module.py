@@ -5,11 +5,11 @@ import pytest
 import torch
 import torch_xla
 import torch_xla.runtime as xr
-from compatpatch.patches.device._surface import EVERYDAY
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import compatpatch
+from compatpatch.patches.device._surface import EVERYDAY
 
 
 def test_asking_for_the_module_leaves_the_runtime_alone():

@@ -5,9 +5,10 @@ import random
 import pytest
 import torch
 import torch_xla.debug.metrics as metrics
-from compatpatch.patches.xla import _gmm
 from torch.testing import assert_close
 from torch_xla.experimental import custom_kernel
+
+from compatpatch.patches.xla import _gmm
 
 restored = pytest.mark.skipif(custom_kernel._histogram is not _gmm._histogram, reason="torch_xla has its own")
 LOWEST, HIGHEST = -(2**31), 2**31 - 1

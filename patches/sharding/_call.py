@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -52,7 +52,12 @@ class Signature(NamedTuple):
     written: frozenset[str]
     outs: tuple[str, ...]
     numbers: frozenset[str]
+    tensors: frozenset[str]
+    """The arguments that may hold a tensor, or a list of them."""
     is_view: bool
+    reshapes_in_place: bool
+    returns_first: bool
+    is_random: bool
 
 
 @functools.cache
@@ -60,20 +65,29 @@ def signature(op: Any) -> Signature:
     arguments = op._schema.arguments
     numeric = ("Tensor", "number", "float", "complex")
     aliases = any(a.alias_info and not a.alias_info.is_write for a in arguments)
+    written = frozenset(a.name for a in arguments if a.alias_info and a.alias_info.is_write and not a.is_out)
     return Signature(
         names=tuple(a.name for a in arguments),
         defaults={a.name: a.default_value for a in arguments if a.has_default_value()},
-        written=frozenset(a.name for a in arguments if a.alias_info and a.alias_info.is_write and not a.is_out),
+        written=written,
         outs=tuple(a.name for a in arguments if a.is_out),
         numbers=frozenset(a.name for a in arguments if any(kind in str(a.type) for kind in numeric)) - EXACT_NUMBERS,
-        is_view=aliases or torch.Tag.inplace_view in op.tags,
+        tensors=frozenset(a.name for a in arguments if "Tensor" in str(a.type)),
+        is_view=aliases,
+        reshapes_in_place=torch.Tag.inplace_view in op.tags,
+        returns_first=bool(op._schema.returns) and arguments[0].name in written,
+        # torch leaves the dropout of attention to the kernel.
+        is_random=torch.Tag.nondeterministic_seeded in op.tags and "attention" not in op.name(),
     )
 
 
 def bind(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """The given arguments by name, but for `out` tensors."""
-    names, _, _, outs, *_ = signature(op)
-    return {**dict(zip(names, args)), **{name: value for name, value in kwargs.items() if name not in outs}}
+    declared = signature(op)
+    arguments = dict(zip(declared.names, args))
+    if kwargs:
+        arguments.update((name, value) for name, value in kwargs.items() if name not in declared.outs)
+    return arguments
 
 
 def leaves(arguments: Mapping[str, Any]) -> Iterator[Any]:
@@ -91,14 +105,24 @@ def map_leaves(function: Callable[[str, Any], Any], arguments: Mapping[str, Any]
     }
 
 
+def map_some(
+    function: Callable[[str, Any], Any], arguments: Mapping[str, Any], names: Container[str]
+) -> dict[str, Any]:
+    """Like `map_leaves`, for the named arguments alone. Calling `function` on every size and flag would be slow."""
+    mapped = {name: tuple(value) if type(value) is list else value for name, value in arguments.items()}
+    mapped.update(map_leaves(function, {name: value for name, value in mapped.items() if name in names}))
+    return mapped
+
+
 class Call:
     """Built from arguments that hold a `DTensorSpec` for each tensor."""
 
     def __init__(self, op: Any, arguments: Mapping[str, Any]) -> None:
         given = map_leaves(lambda name, x: Operand(name, x) if isinstance(x, DTensorSpec) else x, arguments)
         self.op = op
+        self.signature = signature(op)
         self.name: str = op._schema.name.partition("::")[2]
-        self.arguments = {**signature(op).defaults, **given}
+        self.arguments = {**self.signature.defaults, **given}
         self.operands = [x for x in leaves(given) if isinstance(x, Operand)]
         self.first = self.operands[0]
 

@@ -13,7 +13,7 @@ from torch.distributed.tensor import DTensor
 from compatpatch import PatchWarning
 
 from ._adapter import random_region
-from ._call import bind, leaves, map_leaves, signature
+from ._call import bind, leaves, map_some, signature
 from ._layout import Rule
 from ._moves import arrived, identity, move, store
 from ._plan import Plan, plan_for
@@ -22,21 +22,24 @@ from ._results import as_list, reshape_in_place, wrap, wrap_for_bystander
 
 def run(rule: Rule, op: Any, args: Sequence[Any], kwargs: dict[str, Any], *, replicates: bool = False) -> Any:
     arguments = bind(op, args, kwargs)
-    if not any(isinstance(x, DTensor) for x in leaves(arguments)):
+    declared = signature(op)
+    held = {name: value for name, value in arguments.items() if name in declared.tensors}
+    tensors = [x for x in leaves(held) if isinstance(x, torch.Tensor)]
+    if not any(isinstance(x, DTensor) for x in tensors):
         raise RuntimeError(f"{op}: got mixed torch.Tensor and DTensor. Convert every torch.Tensor to a DTensor first.")
     plan = plan_for(rule, op, arguments)
-    outs = [kwargs[name] for name in signature(op).outs]
+    outs = [kwargs[name] for name in declared.outs]
     rewrite = plan.layout.instead or (plan.layout.otherwise if plan.unshards else None)
     if rewrite:
-        results = rewrite(op, {**signature(op).defaults, **arguments})
-    elif torch.Tag.inplace_view in op.tags:
+        results = rewrite(op, {**declared.defaults, **arguments})
+    elif declared.reshapes_in_place:
         return reshape_in_place(plan, arguments)
     else:
         if plan.unshards and replicates:
             _warn(f"{op} gathers its sharded inputs: each rank holds the whole of them.")
         elif plan.unshards and op is torch.ops.aten.view.default:
             _warn(f"{op} redistributes its input. The result is a copy: writing to it leaves the input as it was.")
-        results = _compute(plan, arguments, outs)
+        results = _compute(plan, arguments, tensors, outs)
     return _deliver(op, as_list(results), outs) if outs else results
 
 
@@ -44,11 +47,10 @@ def _warn(message: str) -> None:
     warnings.warn(f"compatpatch: {message}", PatchWarning, stacklevel=1)  # from one place, so once for each operator
 
 
-def _compute(plan: Plan, arguments: dict[str, Any], outs: Sequence[Any]) -> Any:
-    op = plan.call.op
-    tensors = [x for x in leaves(arguments) if isinstance(x, torch.Tensor)]
-    in_place = bool(op._schema.returns) and signature(op).names[0] in signature(op).written
-    if not plan.is_batch and plan.choices.mesh.get_coordinate() is None:
+def _compute(plan: Plan, arguments: dict[str, Any], tensors: Sequence[Any], outs: Sequence[Any]) -> Any:
+    op, declared = plan.call.op, plan.call.signature
+    in_place = declared.returns_first
+    if plan.is_bystander:
         return tensors[0] if in_place else wrap_for_bystander(plan, arguments, tensors[0].device)
 
     local_tensors = [arrived(getattr(x, "_local_tensor", x)) for x in tensors]
@@ -59,17 +61,16 @@ def _compute(plan: Plan, arguments: dict[str, Any], outs: Sequence[Any]) -> Any:
         local_tensors[i] = move(local_tensors[i], plan.sources[i], plan.targets[i].placements)
 
     remaining = iter(local_tensors)
-    local = map_leaves(lambda _, x: next(remaining) if isinstance(x, torch.Tensor) else x, arguments)
+    local = map_some(lambda _, x: next(remaining) if isinstance(x, torch.Tensor) else x, arguments, declared.tensors)
     for name, (shape, labels) in plan.layout.sizes.items():
         local[name] = plan.local_shape(shape, labels, local_tensors)
-    scratch = {name: getattr(x, "_local_tensor", x).new_empty(0) for name, x in zip(signature(op).outs, outs)}
+    scratch = {name: getattr(x, "_local_tensor", x).new_empty(0) for name, x in zip(declared.outs, outs)}
 
     results = _without_data(plan, arguments, scratch, local_tensors) if plan.is_thin else None
     if results is None:
-        is_random = torch.Tag.nondeterministic_seeded in op.tags and "attention" not in plan.call.name
-        with random_region(plan.targets[0]) if is_random else contextlib.nullcontext():
+        with random_region(plan.targets[0]) if declared.is_random else contextlib.nullcontext():
             if plan.layout.kernel:
-                results = plan.layout.kernel(op, {**signature(op).defaults, **local, **scratch})
+                results = plan.layout.kernel(op, {**declared.defaults, **local, **scratch})
             else:
                 results = op(**local, **scratch)
 

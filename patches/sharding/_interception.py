@@ -5,17 +5,23 @@ Planning happens on a miss in torch's cache, so a call that torch keeps costs no
 
 from __future__ import annotations
 
+import copy
 import functools
 from typing import Any
 
 import torch
 from torch.distributed.tensor import DTensor
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
+from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
 
 from compatpatch import Edits
 
 from ..dtensor._internals import dispatcher, propagator
 
 _SLOW_PATH = "_propagate_op_sharding_dispatch_slow_path"
+_TAKE_ONLY_LISTS = tuple(
+    f"aten::{stem}" for stem in ("_foreach_", "_fused_sgd", "_fused_ada", "_chunk_cat", "block_diag")
+)
 
 
 class TakenOver(NotImplementedError):
@@ -37,8 +43,22 @@ def dispatches_in_cpp() -> bool:
 def intercept(edits: Edits) -> None:
     if dispatches_in_cpp():
         edits.wrap(type(dispatcher()), _SLOW_PATH, _plan_or_run)
+        if torch.__version__ < "2.12":
+            _reveal_lists(edits)
     else:
         _intercept_in_python(edits)
+
+
+def _reveal_lists(edits: Edits) -> None:
+    """The C++ dispatcher looks for DTensors in a list only if told to, and fails before planning if it finds none."""
+    from ._adapter import has_rule
+
+    for name in torch._C._dispatch_get_all_op_names():
+        if name.startswith(_TAKE_ONLY_LISTS) and not name.endswith("out"):
+            packet, _, overload = name.removeprefix("aten::").partition(".")
+            op = getattr(getattr(torch.ops.aten, packet), overload or "default")
+            if op not in propagator().op_to_schema_info and not has_rule(op):
+                edits.set_item(propagator().op_to_schema_info, op, RuntimeSchemaInfo(needs_pytree=True))
 
 
 def _plan_or_run(plan: Any) -> Any:
@@ -54,11 +74,22 @@ def _plan_or_run(plan: Any) -> Any:
     return wrapper
 
 
+def _with_own_specs(schema: Any) -> Any:
+    """Planning writes the result's shape into the output spec, and a rule such as `select`'s gives its input's."""
+
+    def own(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(own, value))
+        return copy.copy(value) if isinstance(value, DTensorSpec) else value
+
+    return type(schema)(schema.op, own(schema.args_schema), schema.kwargs_schema, schema.schema_info)
+
+
 def _intercept_in_python(edits: Edits) -> None:
     plan = propagator().propagate_op_sharding_non_cached
 
     def plan_or_leave(schema: Any) -> Any:
-        sharding = routing().review(schema, lambda: plan(schema))
+        sharding = routing().review(schema, lambda: plan(_with_own_specs(schema)))
         if sharding is None:
             raise TakenOver(f"Operator {schema.op} is planned by compatpatch, and only when it is called.")
         return sharding

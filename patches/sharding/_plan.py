@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from ..dtensor._internals import dispatcher
 from ._adapter import is_sharded, is_tracing
-from ._call import Call, Operand, leaves, map_leaves, signature
+from ._call import Call, Operand, leaves, map_leaves, map_some, signature
 from ._layout import Layout, Rule
 from ._moves import placed
 from ._planner import REPLICATE, choices_for
@@ -50,6 +50,9 @@ class Plan:
         )
         self.is_thin = any(choices.smallest_piece(options) <= 1 for choices, options in self.parts)
         self.labels = {option.label for option in self.options} - {None}
+        self.is_bystander = not self.is_batch and self.choices.mesh.get_coordinate() is None
+        self.specs: dict[Hashable, Any] = {}
+        """What `_results` has worked out for the outputs, by their index and their local layout."""
         self._on_meta = _UNKNOWN
 
     def extent(self, label: Hashable, local_tensors: Sequence[Any]) -> int:
@@ -113,18 +116,17 @@ def _as_read(x: Operand, target: Any) -> Any:
 
 def plan_for(rule: Rule, op: Any, arguments: dict[str, Any]) -> Plan:
     """The rule sees nothing but the cache key, so no argument can change a plan without changing the key."""
-    numbers = signature(op).numbers
+    declared = signature(op)
 
-    def describe(name: str, value: Any) -> Any:
+    def describe(_: str, value: Any) -> Any:
         if isinstance(value, DTensor):
             return value._spec
         if isinstance(value, torch.Tensor):
             return _replicated(op, value, next(x for x in leaves(arguments) if isinstance(x, DTensor)).device_mesh)
-        if name in numbers and value is not None:
-            return not isinstance(value, (int, float, complex)) or value != 0
-        return None if isinstance(value, torch.Generator) else value
+        return None if value is None else not isinstance(value, (int, float, complex)) or value != 0
 
-    described = map_leaves(describe, arguments)
+    described = map_some(describe, arguments, declared.numbers | declared.tensors)
+    described.pop("generator", None)
     if is_tracing():  # symbolic sizes cannot be hashed
         return Plan(rule, Call(op, described))
     return _cached_plan(rule, op, tuple(described.items()))

@@ -10,7 +10,7 @@ import torch
 from torch.distributed.tensor import Partial, Replicate, Shard
 
 from ._adapter import is_sharded, reduction_of, sharded_like
-from ._call import Call, Operand, signature
+from ._call import Call, Operand
 from ._layout import LINEAR, Labels, Layout
 
 REPLICATE = Replicate()
@@ -33,7 +33,7 @@ class Choices:
         self.layout = layout
         self.operands = operands
         self.mesh = operands[0].spec.mesh
-        self.written = [x for x in operands if x.name in signature(call.op).written or x in layout.written]
+        self.written = [x for x in operands if x.name in call.signature.written or x in layout.written]
         self.sizes: dict[Hashable, int] = {}
         self.dims: dict[Hashable, dict[Operand, int]] = {}
         for x, labels in layout.inputs.items():

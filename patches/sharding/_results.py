@@ -13,9 +13,10 @@ import torch
 from torch.distributed.tensor import DTensor
 from torch.utils._mode_utils import no_dispatch
 
-from ._adapter import make_spec
-from ._call import signature
+from ._adapter import is_tracing, make_spec
 from ._plan import Plan
+
+_MOST_SPECS = 1024  # for one plan: a shape that depends on the data may be new each time
 
 
 def as_list(results: Any) -> Sequence[Any]:
@@ -28,28 +29,35 @@ def _each_tensor(function: Callable[[int, Any], Any], results: Any) -> Any:
 
 
 def wrap(plan: Plan, arguments: dict[str, Any], results: Any) -> Any:
-    """torch decides between a view and a copy by the global strides, so they must match the local ones on all ranks."""
-    is_view = signature(plan.call.op).is_view and not plan.moved
-    # The strides of a piece with an extent of 0 or 1 do not tell the order of its dimensions.
-    wholes = plan.on_meta(arguments) if is_view or plan.is_thin else None
+    is_view = plan.call.signature.is_view and not plan.moved
 
     def wrap_one(index: int, local: Any) -> Any:
-        like, placements, shape = plan.output(index, local.shape)
         if local.is_conj() and not is_view:  # the flag would be overlooked on the inner tensor
             local = torch.empty_like(local).copy_(local)
-        whole = None if wholes is None else as_list(wholes)[index]
-        if is_view and whole is not None:
-            stride = whole.stride()
-        else:
-            model = whole if whole is not None and whole.ndim == local.ndim else None if plan.is_thin else local
-            order = list(range(local.ndim))
-            if model is not None and not model.is_contiguous():
-                order.sort(key=lambda dim: -model.stride(dim))
-            stride = _dense_strides(shape, order)
-            local = local if is_view else _dense(local, order)
-        return DTensor(local, make_spec(like, placements, shape, stride, local.dtype), requires_grad=False)
+        key = None if is_tracing() else (index, local.shape, local.stride(), local.dtype)
+        spec, order = plan.specs.get(key) or _describe(plan, arguments, index, local, is_view)
+        if key and len(plan.specs) < _MOST_SPECS:
+            plan.specs[key] = spec, order
+        return DTensor(local if is_view else _dense(local, order), spec, requires_grad=False)
 
     return _each_tensor(wrap_one, results)
+
+
+def _describe(plan: Plan, arguments: dict[str, Any], index: int, local: Any, is_view: bool) -> tuple[Any, list[int]]:
+    """The spec of an output, and the order of its dimensions in memory.
+
+    torch decides between a view and a copy by the global strides, so they must match the local ones on all ranks.
+    """
+    like, placements, shape = plan.output(index, local.shape)
+    # The strides of a piece with an extent of 0 or 1 do not tell the order of its dimensions.
+    wholes = plan.on_meta(arguments) if is_view or plan.is_thin else None
+    whole = None if wholes is None else as_list(wholes)[index]
+    model = whole if whole is not None and whole.ndim == local.ndim else None if plan.is_thin else local
+    order = list(range(local.ndim))
+    if model is not None and not model.is_contiguous():
+        order.sort(key=lambda dim: -model.stride(dim))
+    stride = whole.stride() if is_view and whole is not None else _dense_strides(shape, order)
+    return make_spec(like, placements, shape, stride, local.dtype), order
 
 
 def _dense_strides(shape: Sequence[int], order: Sequence[int]) -> list[int]:

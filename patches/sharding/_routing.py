@@ -47,7 +47,9 @@ def review(schema: Any, plan_natively: Callable[[], Any]) -> Any:
         if not backported:
             raise
     else:
-        if not _is_refuted(schema, sharding, found):
+        # Before 2.12 torch's rules for resampling are placeholders, which gather whatever they are given.
+        is_placeholder = RELEASE < (2, 12) and found.name.startswith("upsample") and sharding.needs_redistribute
+        if not (backported and is_placeholder) and not _is_refuted(schema, sharding, found):
             return sharding
     if can_remember:
         STATE.taken_over.add(schema)

@@ -24,7 +24,7 @@ def apply(edits: Edits) -> None:
         else:
             gathered = self.redistribute(placements=placements).clone()
             assign(gathered, index, value)
-            self.copy_(gathered)
+            self.copy_(gathered.redistribute(placements=self.placements))  # in backward, this gathers the gradient
 
     edits.set(DTensor, "__setitem__", __setitem__)
 

@@ -97,7 +97,8 @@ def convolution(call: Call) -> Layout:
             local["bias_sizes"] = [local["grad_output"].shape[1]]
         return op(**local)
 
-    layout = Layout({x: before, weight: filters}, [after], reduce="sum", even=even, kernel=on_own_groups)
+    layout = Layout({x: before, weight: filters}, [after], reduce="sum", even=even)
+    layout.kernel = on_own_groups if groups > 1 or backward else None
     if backward:
         layout.inputs = {**layout.inputs, call.first: after}
         layout.outputs, layout.linear = [before, filters, [result]], [[call.first]]

@@ -1,0 +1,39 @@
+"""Runs a convolution by our rule, but for the one case in which torch's handler does better."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.distributed.tensor import Replicate, Shard
+
+from ._call import bind
+from ._interception import routing
+
+_BY_WIDTH = (Shard(3),)
+
+
+def convolve(native: Any, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    return (native if _suits_halo_exchange(bind(op, args, kwargs)) else routing().run)(op, args, kwargs)
+
+
+def _suits_halo_exchange(call: dict[str, Any]) -> bool:
+    """Whether this is the case that torch's handler was written for: images split by width over all ranks."""
+    x, weight = call["input"], call["weight"]
+    if getattr(x, "placements", None) != _BY_WIDTH or x.ndim != 4 or call["transposed"]:
+        return False
+    ranks, window = torch.distributed.get_world_size(), weight.shape[-1]
+    parameters = [weight, call["bias"]] if "bias" in call else [weight]
+    # torch's handler drops the input's gradient. Before 2.7 it insists on it, and from 2.11 it misplaces the others.
+    wanted = call.get("output_mask")
+    handles_gradients = wanted is None or (list(wanted) == [False, True, True] and "2.7" <= torch.__version__ < "2.11")
+    return (
+        all(getattr(parameter, "placements", None) == (Replicate(),) for parameter in parameters)
+        and handles_gradients
+        and torch.__version__ < "2.12"  # later releases take each rank's piece for the whole image
+        and ranks > 1
+        and x.device_mesh.mesh.tolist() == list(range(ranks))
+        and x.shape[-1] % ranks == 0
+        and 1 < window <= x.shape[-1] // ranks
+        and (call["stride"][-1], call["dilation"][-1], 2 * call["padding"][-1] + 1) == (1, 1, window)
+    )

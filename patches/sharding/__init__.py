@@ -5,5 +5,7 @@ the call. torch plans first: `_routing` takes a call over only if torch has no p
 `_adapter` and `_interception` hold all that differs between releases.
 """
 
+RULE_TABLES = ("op_single_dim_strategy_funcs", "op_strategy_funcs", "op_to_rules")
+"""Where torch's propagator keeps rules. A release may lack some."""
 PLANNER = "sharding.planner"
 """The patch that connects this folder's rules to DTensor's dispatcher."""

@@ -12,8 +12,8 @@ from torch.distributed.tensor import Partial, Shard, _random
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 
 from ..dtensor._internals import dispatcher, propagator
+from . import RULE_TABLES
 
-_RULE_TABLES = ("op_single_dim_strategy_funcs", "op_strategy_funcs", "op_to_rules")
 _NATIVE_MODULES = ("torch.distributed.tensor._ops", "torch.distributed._tensor.ops")
 
 
@@ -67,7 +67,7 @@ def make_spec(like: Any, placements: Sequence[Any], shape: Sequence[int], stride
 
 
 def _registered(op: Any) -> list[Any]:
-    tables = [getattr(propagator(), name, {}) for name in _RULE_TABLES]
+    tables = [getattr(propagator(), name, {}) for name in RULE_TABLES]
     return [table[op] for table in tables if op in table]
 
 

@@ -30,6 +30,9 @@ def _faults(call: Call, choices: Choices, targets: dict[Operand, Any], outputs: 
     if any(targets[x] != x.placements for x in choices.written):
         yield Fault.WRITE
 
+    if any(map(_outlives_its_mask, filter(None, outputs))):
+        yield Fault.SHARD
+
     options = []
     for i in range(choices.mesh.ndim):
         inputs = [targets[x][i] for x in choices.operands]
@@ -40,7 +43,8 @@ def _faults(call: Call, choices: Choices, targets: dict[Operand, Any], outputs: 
         options.append(option or Option())
         if option is None and _is_special(call, inputs, results):
             ranks = choices.mesh.size(i)
-            if any(is_sharded(p) and not last_piece(x.shape[p.dim], ranks) for x, p in zip(choices.operands, inputs)):
+            pieces = [last_piece(x.shape[p.dim], ranks) for x, p in zip(choices.operands, inputs) if is_sharded(p)]
+            if not layout.accepts_empty and not all(pieces):
                 yield Fault.EMPTY
             continue
         if option is None:
@@ -69,6 +73,12 @@ def _option_taken(choices: Choices, inputs: Sequence[Any], results: dict[int, An
         ):
             return option
     return None
+
+
+def _outlives_its_mask(placements: Sequence[Any]) -> bool:
+    """An embedding masks its indices as they are at that mesh dimension, so no later one may change them."""
+    masks = [i for i, p in enumerate(placements) if p.is_partial() and reduction_of(p) == "mask"]
+    return bool(masks) and not all(p.is_replicate() for p in placements[masks[0] + 1 :])
 
 
 def _same(a: Any, b: Any) -> bool:

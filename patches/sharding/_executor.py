@@ -37,7 +37,7 @@ def run(rule: Rule, op: Any, args: Sequence[Any], kwargs: dict[str, Any], *, rep
     else:
         if plan.unshards and replicates:
             _warn(f"{op} gathers its sharded inputs: each rank holds the whole of them.")
-        elif plan.unshards and op is torch.ops.aten.view.default:
+        elif plan.moved and declared.is_view:
             _warn(f"{op} redistributes its input. The result is a copy: writing to it leaves the input as it was.")
         results = _compute(plan, arguments, tensors, outs)
     return _deliver(op, as_list(results), outs) if outs else results

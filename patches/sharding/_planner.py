@@ -56,9 +56,10 @@ class Choices:
             if is_sharded(placement):
                 yield from (Option(placement, k) for k, dims in self.dims.items() if dims.get(x) == placement.dim)
             elif placement.is_partial() and self._commutes(placement, x):
-                yield from (Option(placement, None, group) for group in self.layout.linear if x in group)
-                if reduction_of(placement) == "avg":
-                    yield from (Option(placement, None, group) for group in self.layout.affine if x in group)
+                affine = self.layout.affine if reduction_of(placement) == "avg" else ()
+                for group in (*self.layout.linear, *affine):
+                    if x in group and all(target in group for target in self.written):  # the result is the target
+                        yield Option(placement, None, group)
 
     def _commutes(self, placement: Any, x: Operand) -> bool:
         adds_as_or = x.dtype == torch.bool and self.layout.commutes is LINEAR

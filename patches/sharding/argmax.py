@@ -9,7 +9,6 @@ from compatpatch import Edits, Patch
 
 from ..checks import on_ranks
 from ..dtensor import DTENSOR
-from . import PLANNER
 
 
 def apply(edits: Edits) -> None:
@@ -56,7 +55,7 @@ PATCH = Patch(
     at_risk="`argmax` and `argmin` of a whole sharded tensor in which the extreme value occurs more than once.",
     target=DTENSOR,
     gate={"torch": ">=2.10"},
-    requires=[PLANNER],
+    requires=["sharding.pointwise", "sharding.reductions"],
     apply=apply,
     check=check,
 )

@@ -9,6 +9,7 @@ from compatpatch import Edits, Patch
 
 from ..checks import on_ranks
 from ..dtensor import DTENSOR, PUBLIC_PACKAGE
+from . import RULE_TABLES
 
 _ARGUMENTS = {
     # They change the shape of the result, or which placements are right.
@@ -30,16 +31,15 @@ _ARGUMENTS = {
 
 
 def apply(edits: Edits) -> None:
-    import torch
     from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
 
     from ..dtensor._internals import forget_plans, propagator
 
     usual = propagator().op_to_schema_info
     single_dimension = getattr(propagator(), "op_to_schema_info_for_single_dim_strategy", {})
-    for name, needed in _ARGUMENTS.items():
-        packet, overload = name.split(".")
-        op = getattr(getattr(torch.ops.aten, packet), overload)
+    rules = (getattr(propagator(), name, ()) for name in RULE_TABLES)
+    for op in {op for table in rules for op in table if op.__name__ in _ARGUMENTS and op.namespace == "aten"}:
+        needed = _ARGUMENTS[op.__name__]
         table = single_dimension if op in single_dimension and op not in usual else usual
         info = table.get(op) or RuntimeSchemaInfo()
         for position, argument in enumerate(op._schema.arguments):

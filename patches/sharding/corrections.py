@@ -23,13 +23,16 @@ def _switch_on(fault: Fault, edits: Edits) -> None:
     switch_on(edits, STATE.corrections, fault)
 
 
-def _correction(fault: Fault, summary: str, symptom: str, at_risk: str, check: Callable[[Any], None]) -> Patch:
+def _correction(
+    fault: Fault, summary: str, symptom: str, at_risk: str, check: Callable[[Any], None], gate: str = ""
+) -> Patch:
     return Patch(
         id=fault.value,
         summary=summary,
         symptom=symptom,
         at_risk=at_risk,
         target=DTENSOR,
+        gate={"torch": gate},
         requires=[PLANNER],
         apply=functools.partial(_switch_on, fault),
         check=on_ranks(2)(check),
@@ -54,7 +57,8 @@ def _check_uneven(mesh: Any) -> None:
 
     x, y = (torch.randn(3, 2), Shard(0)), (torch.randn(3, 2), Shard(0))
     agree(torch.mean, mesh, x)
-    agree(torch.nn.functional.mse_loss, mesh, x, y)
+    if torch.__version__ >= "2.11":  # which has the first rule for it
+        agree(torch.nn.functional.mse_loss, mesh, x, y)
 
 
 def _check_empty(mesh: Any) -> None:
@@ -63,7 +67,7 @@ def _check_empty(mesh: Any) -> None:
 
     from ._examples import agree
 
-    agree(lambda x: x.amax(0), mesh, (torch.randn(1, 3), Shard(0)))
+    agree(torch.max, mesh, (torch.randn(1, 3), Shard(0)))
 
 
 def _check_shards(mesh: Any) -> None:
@@ -78,7 +82,8 @@ def _check_shards(mesh: Any) -> None:
     def gradient(x: Any, y: Any) -> Any:
         return torch.autograd.grad(torch.nn.functional.mse_loss(x, y).square(), x)
 
-    agree(gradient, mesh, (scores.requires_grad_(), Shard(0)), (torch.randn(4, 3), Shard(0)))
+    if torch.__version__ >= "2.11":  # which has the first rule for it
+        agree(gradient, mesh, (scores.requires_grad_(), Shard(0)), (torch.randn(4, 3), Shard(0)))
 
 
 def _check_writes(mesh: Any) -> None:
@@ -87,7 +92,7 @@ def _check_writes(mesh: Any) -> None:
 
     from ._examples import agree
 
-    agree(lambda x: x.clamp_(min=0), mesh, (torch.randn(8), Partial()))
+    agree(lambda x: x.fill_(1), mesh, (torch.randn(8), Partial()))
 
 
 PATCHES = [
@@ -104,11 +109,12 @@ PATCHES = [
         "Wrong numbers without an error from `mean`, `mse_loss` or `reshape` if the ranks do not divide a dimension.",
         "means, losses and reshapes over a dimension that the ranks do not divide.",
         _check_uneven,
+        gate="!=2.10.*",
     ),
     _correction(
         Fault.EMPTY,
         "A rank whose shard is empty takes part in an operator like the others.",
-        "IndexError: amax(): Expected reduction dim 0 to have non-zero size. The other ranks hang.",
+        "RuntimeError: max(): Expected reduction dim to be specified for input.numel() == 0. The other ranks hang.",
         "reductions over a dimension with fewer elements than there are ranks.",
         _check_empty,
     ),

@@ -42,7 +42,8 @@ def _cut_dimensions(shape: Any, index: Any) -> set[int]:
     cut, dim = set(), 0
     for item in items:
         is_array = isinstance(item, list) or (torch.is_tensor(item) and item.ndim > 0)
-        if width(item) and not is_array and not (isinstance(item, slice) and item == slice(None)):
+        is_whole = isinstance(item, slice) and dim < len(shape) and item.indices(shape[dim]) == (0, shape[dim], 1)
+        if width(item) and not is_array and not is_whole:
             cut.add(dim)
         dim += len(shape) - sum(map(width, items)) if item is Ellipsis else width(item)
     return cut
@@ -64,7 +65,7 @@ PATCH = Patch(
     symptom="`x[0] = 1` does nothing, without an error, if x is sharded along its first dimension.",
     at_risk="`x[i] = y` and `x[i:j] = y` where the index cuts a sharded dimension.",
     target=DTENSOR,
-    requires=[Fault.WRITE.value],
+    requires=[Fault.WRITE.value, "sharding.pointwise", "sharding.shapes"],
     apply=apply,
     check=check,
 )

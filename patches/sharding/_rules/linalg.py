@@ -24,6 +24,9 @@ def product(call: Call) -> Layout:
     factors, output = _PRODUCTS[call.name.removesuffix("_")].split("->")
     *bias, left, right = call.operands
     inputs: dict[Operand, Labels] = dict(zip((left, right), map(list, factors.split(","))))
+    sizes = {pair for x, labels in inputs.items() for pair in zip(labels, x.shape)}
+    if len(sizes) > len(dict(sizes)):
+        return Layout()  # factors are not broadcast, and the kernel will say so
     inputs.update({x: aligned(x, output) for x in bias})
     if call.name == "addbmm_" and call.first.shape != (left.shape[1], right.shape[2]):
         raise RuntimeError(f"{call.op} would resize its target, which a DTensor does not allow. Use `addbmm`.")

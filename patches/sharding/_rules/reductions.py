@@ -46,6 +46,10 @@ def _widened(x: Any) -> Any:
     return aten._to_copy(x, dtype=torch.float32) if x.dtype in (torch.float16, torch.bfloat16) else x
 
 
+def _is_inexact(dtype: Any) -> bool:
+    return dtype.is_floating_point or dtype.is_complex
+
+
 def _as(x: Any, dtype: Any) -> Any:
     return x if x.dtype == dtype else aten._to_copy(settled(x), dtype=dtype)
 
@@ -59,12 +63,19 @@ def _dims(arguments: dict[str, Any]) -> list[int]:
 def combinable(call: Call) -> Layout:
     if len(call.op._schema.returns) == 2:  # max and min with their indices
         return position(call)
+    if call.name in ("any", "all") and not _layout(call).outputs[0]:
+        return _layout(call, otherwise=_verdict)
     layout = _layout(call, _COMBINE[call.name])
     if call.name == "sum":
         layout.linear, layout.accepts_empty = [[call.first]], True
     elif call.name in ("amax", "max", "amin", "min", "prod"):
         layout.linear, layout.commutes = [[call.first]], [_COMBINE[call.name]]
     return layout
+
+
+def _verdict(op: Any, arguments: dict[str, Any]) -> Any:
+    """Programs branch on this one value, so it must be the same on every rank."""
+    return aten.view(settled(op.overloadpacket.dims(arguments["self"], _dims(arguments), True)), [])
 
 
 @RULES("argmax argmin")
@@ -117,7 +128,7 @@ def mean(call: Call) -> Layout:
 def mean_by_sum(_: Any, arguments: dict[str, Any]) -> Any:
     x, dims = arguments["self"], _dims(arguments)
     dtype = arguments.get("dtype") or x.dtype
-    if not (dtype.is_floating_point or dtype.is_complex):
+    if not _is_inexact(dtype):
         raise RuntimeError(f"mean(): the input or `dtype` must be floating point or complex, not {dtype}.")
     total = aten.sum(x, dims, arguments.get("keepdim", False), dtype=torch.promote_types(dtype, torch.float32))
     total = total if total.ndim else settled(total)  # `.item()` would show one rank's share
@@ -136,7 +147,7 @@ def variance(call: Call) -> Layout:
         spread = _as(aten.sqrt(spread) if call.name.startswith("std") else spread, x.dtype.to_real())
         return (spread, _as(aten.sum(centre, dims, keepdim), x.dtype)) if call.name.endswith("mean") else spread
 
-    return _layout(call, otherwise=from_sums)
+    return _layout(call, otherwise=from_sums if _is_inexact(call.first.dtype) else None)
 
 
 @RULES("logsumexp")
@@ -152,6 +163,7 @@ def logsumexp(call: Call) -> Layout:
 
 def norm_layout(x: Operand, dims: list[int], keepdim: bool, order: float) -> Layout:
     layout = reducing(x, dims, keepdim, {0: "sum", 1: "sum", math.inf: "max", -math.inf: "min"}.get(order))
+    layout.accepts_empty = 0 <= order < math.inf
     if order and all(p.norm_type == order for p in x.placements if p.is_partial() and reduction_of(p) == "norm"):
         layout.linear, layout.commutes = [[x]], ["norm"]  # a norm of norms
     return layout
@@ -170,7 +182,7 @@ def norm(call: Call) -> Layout:
         return _as(aten.pow(settled(total), 1 / order), dtype)
 
     layout = norm_layout(x, x.dims(call.get("dim")), call.get("keepdim", False), order)
-    layout.otherwise = None if layout.reduce else from_sums
+    layout.otherwise = from_sums if _is_inexact(x.dtype) and not layout.reduce else None
     return layout
 
 

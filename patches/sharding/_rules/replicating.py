@@ -10,13 +10,12 @@ RULES = Rules()
 
 @RULES("nonzero nonzero_static masked_select masked_scatter masked_scatter_backward repeat_interleave bincount")
 @RULES("_unique _unique2 unique_dim unique_consecutive histogram take put trace block_diag")
-@RULES(
-    "_unsafe_masked_index _unsafe_masked_index_put_accumulate embedding_renorm linspace logspace linalg_lstsq _trilinear"
-)
+@RULES("_unsafe_masked_index _unsafe_masked_index_put_accumulate linspace logspace linalg_lstsq _trilinear")
 @RULES("_pdist_forward _pdist_backward _cdist_backward segment_reduce _segment_reduce_backward")
 @RULES("multi_margin_loss multi_margin_loss_backward multilabel_margin_loss_forward multilabel_margin_loss_backward")
 @RULES("_ctc_loss _ctc_loss_backward _embedding_bag _embedding_bag_forward_only _embedding_bag_backward")
 @RULES("cudnn_batch_norm cudnn_batch_norm_backward miopen_batch_norm miopen_batch_norm_backward _scaled_mm _grouped_mm")
 @RULES("_scaled_dot_product_cudnn_attention _scaled_dot_product_cudnn_attention_backward _assert_async")
+@RULES("embedding_renorm")
 def whole(call: Call) -> Layout:
     return Layout()

@@ -45,6 +45,41 @@ def test_everyday_calls(mesh):
 
 
 @on_ranks(2)
+def test_a_target_takes_in_another_pending_reduction(mesh):
+    x, y = (torch.randn(4), Shard(0)), (torch.randn(4), Shard(0))
+    agree(lambda x, y: (x.norm().add_(y.mean()), x.max().mul_(y.sum()), x.max().add_(y.mean())), mesh, x, y)
+
+
+@on_ranks(2)
+def test_all_ranks_branch_alike(mesh):
+    x = spread(torch.arange(4), mesh, [Shard(0)])
+    assert (x > 2).any() and not (x > 0).all()
+
+
+@on_ranks(2)
+def test_a_view_that_is_a_copy_says_so(mesh):
+    with pytest.warns(compatpatch.PatchWarning, match="The result is a copy"):
+        spread(torch.randn(4), mesh, [Shard(0)]).unfold(0, 2, 2)
+
+
+@on_ranks(2)
+def test_calls_that_need_no_collective_get_none(mesh):
+    x, bias = spread(torch.randn(4, 4), mesh, [Shard(0)]), spread(torch.randn(1), mesh, [Shard(0)])
+    before = collectives()
+    torch._foreach_norm([x, bias])
+    x[0:4] = 1
+    assert collectives() == before
+
+
+@on_ranks(2)
+def test_invalid_calls_keep_raising(mesh):
+    with pytest.raises(RuntimeError, match="floating"):
+        torch.var_mean(spread(torch.arange(4), mesh, [Shard(0)]))
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        torch.mv(spread(torch.ones(4, 1), mesh, [R]), spread(torch.ones(2), mesh, [Shard(0)]))
+
+
+@on_ranks(2)
 def test_item_assignment(mesh):
     def assign(x, row):
         x[0] = row

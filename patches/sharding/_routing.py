@@ -44,7 +44,9 @@ def review(schema: Any, plan_natively: Callable[[], Any]) -> Any:
     try:
         sharding = plan_natively()
     except Exception:
-        if not backported:
+        # Recent releases decline to plan a write that needs its target redistributed.
+        is_declined_write = Fault.WRITE in STATE.corrections and signature(op).written and _adapter.has_rule(op)
+        if not backported and not is_declined_write:
             raise
     else:
         # Before 2.12 torch's rules for resampling are placeholders, which gather whatever they are given.

@@ -92,7 +92,7 @@ def _check_writes(mesh: Any) -> None:
 
     from ._examples import agree
 
-    agree(lambda x: x.fill_(1), mesh, (torch.randn(8), Partial()))
+    agree(lambda x: x.clamp_(min=0), mesh, (torch.randn(8), Partial()))
 
 
 PATCHES = [

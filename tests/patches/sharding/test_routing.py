@@ -196,7 +196,8 @@ def test_convolution_by_halo_exchange(mesh):
         return result, torch.autograd.grad(result.square().sum(), [x for x in inputs if x.requires_grad])
 
     x, weight, bias = (torch.randn(s, dtype=torch.float64, requires_grad=True) for s in ((2, 2, 4, 8), (3, 2, 3, 3), 3))
-    assert agree(convolve, mesh, (x, Shard(3)), (weight, R), (bias, R))[0].placements == (Shard(3),)
+    result, _ = agree(convolve, mesh, (x, Shard(3)), (weight, R), (bias, R))
+    assert result.placements == (Shard(3) if torch.__version__ < "2.12" else Shard(0),)
     agree(convolve, mesh, (x.detach(), Shard(3)), (weight, R), (bias, R))
     agree(lambda x, weight: F.conv2d(x, weight, padding=1), mesh, (x, Shard(3)), (weight, R))
 

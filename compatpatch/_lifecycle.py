@@ -15,7 +15,7 @@ from ._patch import Patch, State, Status
 from ._survey import import_targets
 from ._traces import Snapshot
 from ._verification import attempt, check_without, turn_on
-from .patches._stacks import USED_BY_CHECKS
+from .patches._stacks import CACHES, USED_BY_CHECKS
 
 Outcome = tuple[State, str, list[str]]
 """A patch's state, the reason for it, and each way in which the patch failed its trial."""
@@ -61,7 +61,7 @@ def _targets_first(preload: Sequence[str]) -> Callable[[Patch], Outcome]:
     import_targets([], also=sorted(modules, key=lambda name: "." in name))
     for module in preload:
         importlib.import_module(module)
-    pristine = Snapshot(packages)
+    pristine = Snapshot(packages, CACHES)
     pristine.ignore(run_isolated([pristine.changes])[0])  # what forking alone resets
     return functools.partial(_trial_alone, pristine)
 

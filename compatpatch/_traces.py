@@ -16,12 +16,12 @@ _ABSENT = object()
 class Snapshot:
     """The namespaces and containers that can be reached from the packages' modules."""
 
-    def __init__(self, packages: Collection[str]) -> None:
+    def __init__(self, packages: Collection[str], caches: Collection[str]) -> None:
         self._packages = packages
         self._modules = self._module_names()
         self._ignored: set[str] = set()
         self._finders = list(sys.meta_path)
-        self._copies = [(label, live, _copy(live)) for label, live in self._walk()]
+        self._copies = [(label, live, _copy(live)) for label, live in self._walk() if label not in caches]
 
     def changes(self) -> set[tuple[str, int]]:
         """Name each entry that differs now, with the identity of what it holds."""

@@ -29,6 +29,8 @@ OFFICIAL_BUILDS = r"|cpu[.\w]*|cu\d+|rocm[\d.]+|xpu"
 """The local labels of BASE that do not mark a fork."""
 USED_BY_CHECKS = ("torch._dynamo", "torch.distributed._tensor", "torch.testing")
 """Slow imports, made once before checks are forked."""
+CACHES = ("torch.jit._builtins._builtin_table",)
+"""What torch fills in when it is merely read, and so is no trace of a patch."""
 
 
 def patched_packages() -> list[str]:

@@ -60,7 +60,9 @@ def _hide_early_stop_from_the_compiler(original: Any) -> Any:
 
 def check() -> None:
     import torch
-    from torch.utils.checkpoint import checkpoint
+    from torch.utils.checkpoint import DefaultDeviceType, checkpoint
+
+    DefaultDeviceType.set_device_type("cpu")  # torch_npu makes it the NPU, which recomputing would then start
 
     def function(x: Any) -> Any:
         y = x.sin().sin()

@@ -37,8 +37,15 @@ class Computed:
 class OpenParameter(Parameter):
     """A parameter that the releases which have it take through ``**kwargs``."""
 
+    def _is_open(self) -> bool:
+        return bool(inspect.unwrap(peek(self.function)).__code__.co_flags & inspect.CO_VARKEYWORDS)
+
     def has_gap(self) -> bool:
-        return super().has_gap() and not inspect.unwrap(peek(self.function)).__code__.co_flags & inspect.CO_VARKEYWORDS
+        return super().has_gap() and not self._is_open()
+
+    def verify(self) -> None:
+        if load(self.function) is not ABSENT and not self._is_open():
+            super().verify()
 
 
 class FsspecParameter(Parameter):

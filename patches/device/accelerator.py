@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from compatpatch import Edits, Patch
 
 _ACCELERATOR = "torch.accelerator"
 _OURS = f"{__package__}._accelerator"
+_NEED_THE_ALLOCATOR = ("memory_stats", "empty_cache", "reset_peak_memory_stats", "reset_accumulated_memory_stats")
 
 
 def probe() -> bool:
@@ -30,6 +32,9 @@ def apply(edits: Edits) -> None:
         edits.set(native, "device_count", ours.device_count)
     if not native.current_accelerator.__code__.co_argcount:
         edits.wrap(native, "current_accelerator", _answer_none)
+    if hasattr(torch._C, "_accelerator_isAllocatorInitialized"):
+        for name in _NEED_THE_ALLOCATOR:
+            edits.wrap(native.memory, name, partial(_or_the_back_ends_own, getattr(ours.memory, name)))
     for name in ("memory", "random"):
         if not hasattr(native, name):
             edits.alias_module(f"{_ACCELERATOR}.{name}", f"{_OURS}.{name}")
@@ -38,6 +43,20 @@ def apply(edits: Edits) -> None:
         for name in source.__all__:
             if not hasattr(home, name):
                 edits.set(home, name, getattr(source, name))
+
+
+def _or_the_back_ends_own(forward: Any, native: Any) -> Any:
+    """From 2.9 torch asks the allocator itself, and fails an assertion on one that is not of its new kind."""
+    import torch
+
+    def wrapper(*args: Any) -> Any:
+        try:
+            torch._C._accelerator_isAllocatorInitialized()
+        except RuntimeError:
+            return forward(*args)
+        return native(*args)
+
+    return wrapper
 
 
 def _answer_none(current_accelerator: Any) -> Any:

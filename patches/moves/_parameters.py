@@ -194,7 +194,8 @@ class Adapted(_FunctionRow):
         self.change, self.adapter, self.example, self.has, self.lacks = change, adapter, example, has, lacks
 
     def has_gap(self) -> bool:
-        if peek(self.function) is ABSENT:
+        function = peek(self.function)
+        if function is ABSENT or function.__module__.startswith("compatpatch."):  # a restored one takes every form
             return False
         native = self._native()
         return (self.has is None or self.has in native) and self.lacks not in native

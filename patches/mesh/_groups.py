@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -45,7 +46,10 @@ def create_groups(device_type: str, name: str, lines: Sequence[list[int]], backe
             names = DeviceMesh(device_type, ranks, mesh_dim_names=(name,))._dim_group_names
         else:
             timeout = getattr(options, "_timeout", None)
-            group = dist.new_group(ranks, timeout, kind, options, group_desc=f"mesh_{name}")
+            takes_label = "group_desc" in inspect.signature(dist.new_group).parameters  # torch_xla's does not
+            group = dist.new_group(
+                ranks, timeout, kind, options, **{"group_desc": f"mesh_{name}"} if takes_label else {}
+            )
             names = [group.group_name] if dist.get_rank() in ranks else []
         own += names
     return own

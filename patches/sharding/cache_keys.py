@@ -38,7 +38,7 @@ def apply(edits: Edits) -> None:
     usual = propagator().op_to_schema_info
     single_dimension = getattr(propagator(), "op_to_schema_info_for_single_dim_strategy", {})
     rules = (getattr(propagator(), name, ()) for name in RULE_TABLES)
-    for op in {op for table in rules for op in table if op.__name__ in _ARGUMENTS and op.namespace == "aten"}:
+    for op in {op for table in rules for op in table if op.__name__ in _ARGUMENTS and str(op).startswith("aten.")}:
         needed = _ARGUMENTS[op.__name__]
         table = single_dimension if op in single_dimension and op not in usual else usual
         info = table.get(op) or RuntimeSchemaInfo()

@@ -144,8 +144,10 @@ class Survey:
 
     def _add_members(self, place: str, cls: type) -> None:
         self.holders[f"{place}.__init__"] = cls, "__init__"
-        inherited = {name for base in cls.__mro__ if not self._is_own(base) for name in vars(base)}
-        for base in filter(self._is_own, cls.__mro__):
+        # Members move between a process group and its compiled base class, and stay where callers find them.
+        bases = [base for base in cls.__mro__ if self._is_own(base) or base.__module__ == "torch._C._distributed_c10d"]
+        inherited = {name for base in cls.__mro__ if base not in bases for name in vars(base)}
+        for base in bases:
             members = {**dict.fromkeys(_instance_attributes(base)), **vars(base)}
             for name, value in sorted(members.items()):
                 is_machinery = issubclass(cls, enum.Enum) and name.startswith("_") and name.endswith("_")

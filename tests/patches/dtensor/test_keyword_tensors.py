@@ -252,5 +252,5 @@ def test_without_the_patch_torchs_own_error_stays(mesh):
     compatpatch.revert("dtensor.keyword-tensors")
     op = define("scaled(Tensor x, *, Tensor scale) -> Tensor", lambda x, scale: x * scale)
     register_rows(op, [[WHOLE] * 3])
-    with pytest.raises(AssertionError):
+    with pytest.raises((AssertionError, RuntimeError)):  # 2.9 wraps the first in the second
         op(spread(torch.ones(2), mesh, WHOLE), scale=spread(torch.ones(2), mesh, Partial()))

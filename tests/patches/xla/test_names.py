@@ -72,7 +72,9 @@ def test_sharding_by_old_and_new_spellings():
     assert_close(gradient.cpu(), 4 * x.detach().cpu())
 
 
-@pytest.mark.skipif(torch_xla.__version__.startswith("2.5."), reason="its own scaler crashes with use_zero_grad")
+@pytest.mark.skipif(
+    torch_xla.__version__.startswith(("2.4.", "2.5.")), reason="its own scaler crashes with use_zero_grad"
+)
 def test_the_scaler_takes_good_steps_and_skips_overflows():
     from torch_xla.amp import syncfree
     from torch_xla.amp.grad_scaler import GradScaler

@@ -106,8 +106,11 @@ def adjusts_arguments(op: Any) -> bool:
 
 
 def knows_monotony(op: Any) -> bool:
-    """Whether torch's rule is of the kind that tells a pending maximum or minimum from a pending sum."""
-    return op in getattr(propagator(), "op_single_dim_strategy_funcs", ())
+    """Whether torch's rule is of the kind that tells a pending maximum or minimum from a pending sum.
+
+    Its norms keep a maximum pending as if no rank held a negative number.
+    """
+    return op in getattr(propagator(), "op_single_dim_strategy_funcs", ()) and "norm" not in op.__name__
 
 
 def is_composite(op: Any) -> bool:

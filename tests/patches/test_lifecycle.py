@@ -35,9 +35,7 @@ def test_lifecycle(lifecycle, patch_id):
 FIRST_IMPORT = """
     import functools, importlib, json
     import compatpatch.auto, compatpatch, torch
-    from compatpatch._upgrade import measured_states
-from compatpatch.patches._stacks import TESTED
-from compatpatch.testing import run_isolated
+    from compatpatch.testing import run_isolated
 
     def start_with(target):
         importlib.import_module(target)

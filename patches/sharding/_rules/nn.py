@@ -91,14 +91,17 @@ def convolution(call: Call) -> Layout:
     even.update({"group": groups} if groups > 1 else {})
     before, after = ["batch", source, *image], ["batch", result, *image]
 
-    def on_own_groups(op: Any, local: dict[str, Any]) -> Any:
+    def on_own_piece(op: Any, local: dict[str, Any]) -> Any:
+        if source == "in" and local["input"].shape[1] == 0:  # the kernel would return no channels, and not the bias
+            for name, dim in (("input", 1), ("weight", filters.index("in"))):
+                local[name] = local[name].sum(dim, keepdim=True, dtype=local[name].dtype)  # one channel of zeros
         local["groups"] = groups * local["weight"].shape[0] // weight.shape[0] if groups > 1 else groups
         if local.get("bias_sizes"):
             local["bias_sizes"] = [local["grad_output"].shape[1]]
         return op(**local)
 
     layout = Layout({x: before, weight: filters}, [after], reduce="sum", even=even)
-    layout.kernel = on_own_groups if groups > 1 or backward else None
+    layout.kernel = on_own_piece
     if backward:
         layout.inputs = {**layout.inputs, call.first: after}
         layout.outputs, layout.linear = [before, filters, [result]], [[call.first]]

@@ -144,6 +144,13 @@ def test_operators_agree_with_one_device(mesh_shape):
     on_ranks(torch.Size(mesh_shape).numel())(run_cases)(mesh_shape)
 
 
+@on_ranks(3)
+def test_a_convolution_where_one_rank_has_no_input_channel(mesh):
+    x, bias = (torch.randn(2, 4, 5), Shard(1)), (torch.randn(4), Replicate())
+    agree(F.conv1d, mesh, x, (torch.randn(4, 4, 3), Shard(1)), bias)
+    agree(F.conv_transpose1d, mesh, x, (torch.randn(4, 4, 3), Shard(0)), bias)
+
+
 def run_cases(_, mesh_shape):
     warnings.filterwarnings("ignore", "compatpatch: ")
     mesh = init_device_mesh("cpu", mesh_shape)

@@ -96,7 +96,8 @@ def test_run_reaches_torchrun_workers(sandbox):
 def test_verify_on_ranks(sandbox):
     result = sandbox.cli("verify", "--json", "dtensor.keyword-tensors")
     (verdict,) = json.loads(result.stdout)["results"]
-    assert (result.returncode, verdict["result"]) == (0, "fixed") and "not redistributed" in verdict["without_patch"]
+    assert (result.returncode, verdict["result"]) == (0, "fixed")
+    assert (verdict["without_patch"], verdict["with_patch"]) == ("AssertionError", None)  # torch's own, on the rows
 
 
 @on_one_stack

@@ -23,12 +23,6 @@ class _WithoutCuda:
         return getattr(self._torch, name)
 
 
-def probe() -> bool:
-    import torch
-
-    return getattr(torch.cpu.Stream(), "record_event", lambda: None)() is None
-
-
 def _keep_the_versions(original: Any) -> Any:
     """The CPU's copy kernel counts as a change to the weights, and autograd then refuses those that it saved."""
     import torch
@@ -87,7 +81,6 @@ PATCH = Patch(
     target=HOMES,
     gate={"torch": "<2.8"},
     requires=[GLOO_REDUCTIONS],
-    probe=probe,
     apply=apply,
     check=check,
 )

@@ -110,8 +110,10 @@ class Choices:
         least = math.inf
         for label in {option.label for option in options} - {None}:
             size = self.sizes[label]
-            for count in self.ranks(options, label):
-                size = last_piece(size, count)
+            for i, option in enumerate(options):
+                if option.label == label:
+                    blocks = getattr(option.placement, "split_factor", 1)  # a strided shard has a piece of each
+                    size = blocks * last_piece(size // blocks, self.mesh.size(i))
             least = min(least, size)
         return least
 

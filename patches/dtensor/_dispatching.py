@@ -12,7 +12,7 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._redistribute import redistribute_local_tensor
 from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 
-from ._internals import dispatcher, propagator
+from ._internals import dispatcher, is_tracing, propagator
 from ._planning import Plan, make_plan, meta_of
 from ._registration import is_static
 from ._strategies import leaves
@@ -33,7 +33,7 @@ def dispatch(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         moved = list(map(_move, own, specs, plan.inputs))
         local_args, local_kwargs = _substitute(args, kwargs, iter(moved))
         result = op(*local_args, **local_kwargs)
-        if plan.trusts_keywords and not _is_tracing():
+        if plan.trusts_keywords and not is_tracing():
             _check_shapes(op, result, plan)
         for index, afterwards in plan.written.items():
             written = _move(moved[index], afterwards, specs[index])
@@ -81,13 +81,9 @@ def _plan(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan:
     strategy = propagator().op_strategy_funcs.get(op)
     if strategy is None:
         raise NotImplementedError(f"Operator {op} does not have a sharding strategy registered.")
-    if _is_tracing():
+    if is_tracing():
         return make_plan(op, strategy, args, kwargs)  # a traced call may have symbolic sizes
     return cached_plan(_Call(op, strategy, args, kwargs))
-
-
-def _is_tracing() -> bool:
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
 
 
 def _check_shapes(op: Any, result: Any, plan: Plan) -> None:

@@ -24,6 +24,11 @@ def propagator() -> Any:
     return dispatcher().sharding_propagator
 
 
+def is_tracing() -> bool:
+    """Whether calls run on fake tensors, whose sizes may be symbolic and so cannot be part of a cache key."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+
 def _plan_cache() -> Any:
     cache = propagator().propagate_op_sharding
     return getattr(cache, "cache", cache)  # per thread, behind a wrapper, since 2.5

@@ -9,6 +9,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+"""The variables that keep gloo's ranks off the network."""
+
 
 def on_ranks(count: int) -> Callable[[Callable[..., object]], Callable[..., None]]:
     """Make ``function(mesh, ...)`` run on `count` forked CPU ranks, with one random seed and a 1-D mesh of them."""
@@ -38,7 +41,7 @@ def _join(rank: int, count: int, store: str) -> Any:
     import torch
     from torch.distributed.device_mesh import init_device_mesh
 
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    os.environ.update(LOOPBACK)
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=count)
     torch.manual_seed(0)

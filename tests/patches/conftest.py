@@ -7,10 +7,9 @@ import os
 import pytest
 
 from compatpatch.testing import ChildFailed, run_isolated
+from tools.stacks import ON_THE_CPU
 
-os.environ.update(
-    OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo", PJRT_DEVICE="CPU", TPU_SKIP_MDS_QUERY="1", JAX_PLATFORMS="cpu"
-)
+os.environ.update(ON_THE_CPU)
 # No test generates code, but `torch.compile` would start a pool of compilers and probe the processor's instructions.
 os.environ.update(TORCHINDUCTOR_COMPILE_THREADS="1", TORCHINDUCTOR_VEC_ISA_OK="0")
 

@@ -27,8 +27,7 @@ def _install(pins: str, python: Path) -> Path:
     """Install without dependencies, so that the stack's torch is the only one."""
     file = _PINS / f"{pins}.txt"
     version = subprocess.run([python, "-V"], check=True, capture_output=True).stdout
-    cache = Path(os.environ.get("COMPATPATCH_STACKS") or stacks.ROOT / ".stacks").resolve() / "libraries"
-    site = cache / f"{pins}-{hashlib.sha256(version + file.read_bytes()).hexdigest()[:12]}"
+    site = stacks.FOLDER / "libraries" / f"{pins}-{hashlib.sha256(version + file.read_bytes()).hexdigest()[:12]}"
     if not (site / "complete").exists():
         subprocess.run(
             ["uv", "pip", "install", "-q", "-p", python, "--no-deps", "--target", site, "-r", file], check=True

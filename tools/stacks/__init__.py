@@ -12,11 +12,16 @@ import sys
 from pathlib import Path
 
 from compatpatch.patches._stacks import TESTED
+from compatpatch.patches.checks import LOOPBACK
 
 from . import placeholders
 
 ROOT = Path(__file__).resolve().parents[2]
 NAMES = tuple(TESTED)
+FOLDER = Path(os.environ.get("COMPATPATCH_STACKS") or ROOT / ".stacks").resolve()
+XLA_ON_THE_CPU = {"PJRT_DEVICE": "CPU", "TPU_SKIP_MDS_QUERY": "1", "JAX_PLATFORMS": "cpu"}
+"""Without these, torch_xla and JAX would ask a cloud's metadata server for TPUs."""
+ON_THE_CPU = {"OMP_NUM_THREADS": "1", **LOOPBACK, **XLA_ON_THE_CPU}
 
 _OURS = ("packaging", "wrapt", "rich", "pytest", "expecttest", "safetensors")
 _OF_TORCH = (
@@ -44,7 +49,7 @@ def python(name: str) -> Path:
     """Return the stack's interpreter, building the stack if need be."""
     if name not in TESTED:
         raise SystemExit(f"Unknown stack {name!r}. Choose from: {', '.join(NAMES)}")
-    folder = Path(os.environ.get("COMPATPATCH_STACKS") or ROOT / ".stacks").resolve() / name
+    folder = FOLDER / name
     interpreter, stamp = folder / "bin" / "python", folder / "requirements.txt"
     wheels = [f"{package.replace('_', '-')}=={version}" for package, version in TESTED[name].items()]
     others = [*_OURS, *_OF_TORCH, *_EXTRA.get(name, ())]
@@ -59,10 +64,7 @@ def python(name: str) -> Path:
 def environment() -> dict[str, str]:
     """The variables to run a stack with: this checkout, ranks on loopback, and XLA on the CPU."""
     inherited = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    ours = {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
-    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    no_metadata_server = {"PJRT_DEVICE": "CPU", "TPU_SKIP_MDS_QUERY": "1", "JAX_PLATFORMS": "cpu"}
-    return {**inherited, **ours, **loopback, **no_metadata_server}
+    return {**inherited, **ON_THE_CPU, "PYTHONPATH": str(ROOT)}
 
 
 def _build(interpreter: Path, python_version: str, wheels: list[str], others: list[str]) -> None:

@@ -8,26 +8,21 @@ from __future__ import annotations
 import argparse
 import importlib
 import os
-import statistics
 import tempfile
-import time
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 from compatpatch.patches.checks import on_ranks
 
+from .timing import median_seconds
+
 TENSORS, SIDE = 8, 2048
 REPEATS = 5
 
 
 def seconds(action: Callable[[], object]) -> float:
-    times = []
-    for _ in range(REPEATS):
-        start = time.process_time()
-        action()
-        times.append(time.process_time() - start)
-    return statistics.median(times)
+    return median_seconds(action, REPEATS)
 
 
 def measure(mesh: Any, folder: str, dim: int, storage: Any, consolidation: Any) -> dict[str, float]:

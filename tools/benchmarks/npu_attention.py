@@ -9,13 +9,14 @@ from __future__ import annotations
 import argparse
 import collections
 import importlib
-import statistics
 import time
 from collections.abc import Callable
 from typing import Any
 
 import compatpatch
 from compatpatch.patches.checks import on_ranks
+
+from .timing import median_seconds
 
 BATCH, HEADS, LENGTH, WIDTH = 4, 8, 16, 8
 REPEATS = 200
@@ -49,12 +50,7 @@ def count(step: Callable[[], None]) -> str:
 
 
 def seconds(step: Callable[[], None]) -> float:
-    times = []
-    for _ in range(REPEATS):
-        start = time.thread_time()
-        step()
-        times.append(time.thread_time() - start)
-    return statistics.median(times)
+    return median_seconds(step, REPEATS, time.thread_time)
 
 
 def with_and_without(measure: Callable[[Callable[[], None]], Any], step: Callable[[], None]) -> tuple[Any, Any]:

@@ -7,22 +7,12 @@ from __future__ import annotations
 
 import argparse
 import os
-import statistics
-import time
-from collections.abc import Callable
 from typing import Any
 
 import compatpatch
 
-
-def median_seconds(compute: Callable[[], Any], repeats: int) -> float:
-    """Processor time, over all threads, to trace, run and fetch the result. The first call only compiles."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.process_time()
-        compute().cpu()
-        times.append(time.process_time() - start)
-    return statistics.median(times[1:])
+from ..stacks import XLA_ON_THE_CPU
+from .timing import median_seconds
 
 
 def main() -> None:
@@ -32,7 +22,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=7)
     options = parser.parse_args()
 
-    os.environ.update(PJRT_DEVICE="CPU", TPU_SKIP_MDS_QUERY="1", JAX_PLATFORMS="cpu")
+    os.environ.update(XLA_ON_THE_CPU)
     compatpatch.apply()
     import torch
     from torch_xla.experimental.custom_kernel import _histogram
@@ -44,12 +34,12 @@ def main() -> None:
     bins = torch.arange(options.bins, dtype=torch.int32).to("xla")
 
     def restored() -> Any:
-        return _histogram(values, 0, options.bins - 1)
+        return _histogram(values, 0, options.bins - 1).cpu()
 
     def compare_and_sum() -> Any:
-        return (bins[:, None] == values).sum(1).int()
+        return (bins[:, None] == values).sum(1).int().cpu()
 
-    torch.testing.assert_close(restored().cpu(), compare_and_sum().cpu())
+    torch.testing.assert_close(restored(), compare_and_sum())  # which also compiles both
     ours, formula = (median_seconds(compute, options.repeats) for compute in (restored, compare_and_sum))
     print(f"{options.values} values in {options.bins} bins, processor time")
     print(f"compare and sum {formula * 1e3:8.1f} ms\n_histogram      {ours * 1e3:8.1f} ms\nratio {formula / ours:.0f}x")

@@ -7,5 +7,5 @@ from . import NAMES, environment, python
 
 if len(sys.argv) < 2 or sys.argv[1].startswith("-"):
     sys.exit(f"{__doc__}\n\nStacks: {', '.join(NAMES)}")
-interpreter = str(python(sys.argv[1].removesuffix("-sweep")))  # as tox names the sweep of a stack
+interpreter = str(python(sys.argv[1]))
 os.execve(interpreter, [interpreter, *sys.argv[2:]], environment())

@@ -119,10 +119,6 @@ def is_composite(op: Any) -> bool:
     return torch._C._dispatch_has_kernel(op.name()) and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
 
 
-def is_tracing() -> bool:
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
-
-
 def random_region(spec: Any) -> contextlib.AbstractContextManager[object]:
     """Give each shard its own part of the random stream, as torch does for the random operators that it knows."""
     if not _random._rng_tracker and _random.is_rng_supported_mesh(spec.mesh):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -48,6 +48,7 @@ class Operand:
 
 class Signature(NamedTuple):
     names: tuple[str, ...]
+    """The positional arguments."""
     defaults: dict[str, Any]
     written: frozenset[str]
     outs: tuple[str, ...]
@@ -67,7 +68,7 @@ def signature(op: Any) -> Signature:
     aliases = any(a.alias_info and not a.alias_info.is_write for a in arguments)
     written = frozenset(a.name for a in arguments if a.alias_info and a.alias_info.is_write and not a.is_out)
     return Signature(
-        names=tuple(a.name for a in arguments),
+        names=tuple(a.name for a in arguments if not a.kwarg_only),
         defaults={a.name: a.default_value for a in arguments if a.has_default_value()},
         written=written,
         outs=tuple(a.name for a in arguments if a.is_out),
@@ -81,13 +82,18 @@ def signature(op: Any) -> Signature:
     )
 
 
-def bind(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+def bind(declared: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """The given arguments by name, but for `out` tensors."""
-    declared = signature(op)
     arguments = dict(zip(declared.names, args))
     if kwargs:
         arguments.update((name, value) for name, value in kwargs.items() if name not in declared.outs)
     return arguments
+
+
+def invoke(op: Any, arguments: Mapping[str, Any]) -> Any:
+    """The reverse of `bind`. torch takes twice as long over arguments that come by name."""
+    keywords = dict(arguments)
+    return op(*[keywords.pop(name) for name in signature(op).names if name in keywords], **keywords)
 
 
 def leaves(arguments: Mapping[str, Any]) -> Iterator[Any]:
@@ -105,25 +111,16 @@ def map_leaves(function: Callable[[str, Any], Any], arguments: Mapping[str, Any]
     }
 
 
-def map_some(
-    function: Callable[[str, Any], Any], arguments: Mapping[str, Any], names: Container[str]
-) -> dict[str, Any]:
-    """Like `map_leaves`, for the named arguments alone. Calling `function` on every size and flag would be slow."""
-    mapped = {name: tuple(value) if type(value) is list else value for name, value in arguments.items()}
-    mapped.update(map_leaves(function, {name: value for name, value in mapped.items() if name in names}))
-    return mapped
-
-
 class Call:
     """Built from arguments that hold a `DTensorSpec` for each tensor."""
 
     def __init__(self, op: Any, arguments: Mapping[str, Any]) -> None:
-        given = map_leaves(lambda name, x: Operand(name, x) if isinstance(x, DTensorSpec) else x, arguments)
+        self.given = map_leaves(lambda name, x: Operand(name, x) if isinstance(x, DTensorSpec) else x, arguments)
         self.op = op
         self.signature = signature(op)
         self.name: str = op._schema.name.partition("::")[2]
-        self.arguments = {**self.signature.defaults, **given}
-        self.operands = [x for x in leaves(given) if isinstance(x, Operand)]
+        self.arguments = {**self.signature.defaults, **self.given}
+        self.operands = [x for x in leaves(self.given) if isinstance(x, Operand)]
         self.first = self.operands[0]
 
     def __getitem__(self, name: str) -> Any:

@@ -7,20 +7,24 @@ from typing import Any
 import torch
 from torch.distributed.tensor import Replicate, Shard
 
-from ._call import bind
+from ._call import bind, signature
 from ._interception import routing
 
 _BY_WIDTH = (Shard(3),)
+_BACKWARD = torch.ops.aten.convolution_backward.default
 
 
 def convolve(native: Any, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    return (native if _suits_halo_exchange(bind(op, args, kwargs)) else routing().run)(op, args, kwargs)
+    image = args[1] if op is _BACKWARD else args[0]
+    by_width = getattr(image, "placements", None) == _BY_WIDTH
+    is_native = by_width and _suits_halo_exchange(bind(signature(op), args, kwargs))
+    return (native if is_native else routing().run)(op, args, kwargs)
 
 
 def _suits_halo_exchange(call: dict[str, Any]) -> bool:
     """Whether this is the case that torch's handler was written for: images split by width over all ranks."""
     x, weight = call["input"], call["weight"]
-    if getattr(x, "placements", None) != _BY_WIDTH or x.ndim != 4 or call["transposed"]:
+    if x.ndim != 4 or call["transposed"]:
         return False
     ranks, window = torch.distributed.get_world_size(), weight.shape[-1]
     parameters = [weight, call["bias"]] if "bias" in call else [weight]

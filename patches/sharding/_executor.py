@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from torch.distributed.tensor import DTensor
 from compatpatch import PatchWarning
 
 from ._adapter import random_region
-from ._call import bind, leaves, map_some, signature
+from ._call import bind, invoke, signature
 from ._layout import Rule
 from ._moves import arrived, identity, move, store
 from ._plan import Plan, plan_for
@@ -21,13 +20,9 @@ from ._results import as_list, reshape_in_place, wrap, wrap_for_bystander
 
 
 def run(rule: Rule, op: Any, args: Sequence[Any], kwargs: dict[str, Any], *, replicates: bool = False) -> Any:
-    arguments = bind(op, args, kwargs)
     declared = signature(op)
-    held = {name: value for name, value in arguments.items() if name in declared.tensors}
-    tensors = [x for x in leaves(held) if isinstance(x, torch.Tensor)]
-    if not any(isinstance(x, DTensor) for x in tensors):
-        raise RuntimeError(f"{op}: got mixed torch.Tensor and DTensor. Convert every torch.Tensor to a DTensor first.")
-    plan = plan_for(rule, op, arguments)
+    arguments = bind(declared, args, kwargs)
+    plan, tensors = plan_for(rule, op, declared, arguments)
     outs = [kwargs[name] for name in declared.outs]
     rewrite = plan.layout.instead or (plan.layout.otherwise if plan.unshards else None)
     if rewrite:
@@ -60,23 +55,40 @@ def _compute(plan: Plan, arguments: dict[str, Any], tensors: Sequence[Any], outs
     for i in plan.moved:
         local_tensors[i] = move(local_tensors[i], plan.sources[i], plan.targets[i].placements)
 
-    remaining = iter(local_tensors)
-    local = map_some(lambda _, x: next(remaining) if isinstance(x, torch.Tensor) else x, arguments, declared.tensors)
+    local = _with_tensors(arguments, plan.slots, local_tensors)
     for name, (shape, labels) in plan.layout.sizes.items():
         local[name] = plan.local_shape(shape, labels, local_tensors)
     scratch = {name: getattr(x, "_local_tensor", x).new_empty(0) for name, x in zip(declared.outs, outs)}
 
     results = _without_data(plan, arguments, scratch, local_tensors) if plan.is_thin else None
     if results is None:
-        with random_region(plan.targets[0]) if declared.is_random else contextlib.nullcontext():
-            if plan.layout.kernel:
-                results = plan.layout.kernel(op, {**declared.defaults, **local, **scratch})
-            else:
-                results = op(**local, **scratch)
+        results = (_draw if declared.is_random else _invoke)(plan, {**local, **scratch})
 
     for i in plan.stored:
         store(tensors[i], local_tensors[i], plan.targets[i])
     return tensors[0] if in_place else results if results is None else wrap(plan, arguments, results)
+
+
+def _with_tensors(arguments: dict[str, Any], slots: Sequence[tuple[str, int | None]], tensors: Any) -> dict[str, Any]:
+    replaced = dict(arguments)
+    for (name, index), tensor in zip(slots, tensors):
+        if index is None:
+            replaced[name] = tensor
+        else:
+            if replaced[name] is arguments[name]:
+                replaced[name] = list(arguments[name])
+            replaced[name][index] = tensor
+    return replaced
+
+
+def _invoke(plan: Plan, local: dict[str, Any]) -> Any:
+    op, kernel = plan.call.op, plan.layout.kernel
+    return kernel(op, {**plan.call.signature.defaults, **local}) if kernel else invoke(op, local)
+
+
+def _draw(plan: Plan, local: dict[str, Any]) -> Any:
+    with random_region(plan.targets[0]):
+        return _invoke(plan, local)
 
 
 def _without_data(plan: Plan, arguments: dict[str, Any], scratch: dict[str, Any], local_tensors: Sequence[Any]) -> Any:

@@ -12,9 +12,9 @@ from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 from torch.utils._python_dispatch import _disable_current_modes
 
-from ..dtensor._internals import dispatcher
-from ._adapter import is_sharded, is_tracing
-from ._call import Call, Operand, leaves, map_leaves, map_some, signature
+from ..dtensor._internals import dispatcher, is_tracing
+from ._adapter import is_sharded
+from ._call import Call, Operand, Signature, leaves, map_leaves
 from ._layout import Layout, Rule
 from ._moves import placed
 from ._planner import REPLICATE, choices_for
@@ -27,6 +27,13 @@ class Plan:
     def __init__(self, rule: Rule, call: Call) -> None:
         layouts = rule(call)
         self.call = call
+        self.slots = [
+            (name, index if isinstance(value, tuple) else None)
+            for name, value in call.given.items()
+            for index, x in enumerate(value if isinstance(value, tuple) else [value])
+            if isinstance(x, Operand)
+        ]
+        """Where each operand stands: its argument, and its index if that is a list."""
         self.is_batch = not isinstance(layouts, Layout)
         self.parts = [(choices, choices.cheapest()) for choices in map(_on_one_mesh, choices_for(call, layouts))]
         self.choices, self.options = self.parts[0]
@@ -114,22 +121,28 @@ def _as_read(x: Operand, target: Any) -> Any:
     return placed(x.spec, [REPLICATE if before.is_partial() and before != after else before for before, after in pairs])
 
 
-def plan_for(rule: Rule, op: Any, arguments: dict[str, Any]) -> Plan:
-    """The rule sees nothing but the cache key, so no argument can change a plan without changing the key."""
-    declared = signature(op)
+def plan_for(rule: Rule, op: Any, declared: Signature, arguments: dict[str, Any]) -> tuple[Plan, list[Any]]:
+    """Return the plan, and the call's tensors in order.
 
-    def describe(_: str, value: Any) -> Any:
-        if isinstance(value, DTensor):
-            return value._spec
+    The rule sees nothing but the cache key, so no argument can change a plan without changing the key.
+    """
+    tensors = []
+
+    def describe(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
-            return _replicated(op, value, next(x for x in leaves(arguments) if isinstance(x, DTensor)).device_mesh)
+            tensors.append(value)
+            return value._spec if isinstance(value, DTensor) else _replicated(op, value, arguments)
         return None if value is None else not isinstance(value, (int, float, complex)) or value != 0
 
-    described = map_some(describe, arguments, declared.numbers | declared.tensors)
-    described.pop("generator", None)
-    if is_tracing():  # symbolic sizes cannot be hashed
-        return Plan(rule, Call(op, described))
-    return _cached_plan(rule, op, tuple(described.items()))
+    key = []
+    for name, value in arguments.items():
+        is_list = isinstance(value, (list, tuple))
+        if name in declared.tensors or name in declared.numbers:
+            key.append((name, tuple(map(describe, value)) if is_list else describe(value)))
+        elif name != "generator":
+            key.append((name, tuple(value) if is_list else value))
+    make = _cached_plan.__wrapped__ if is_tracing() else _cached_plan  # symbolic sizes cannot be hashed
+    return make(rule, op, tuple(key)), tensors
 
 
 @functools.lru_cache(4096)
@@ -137,7 +150,9 @@ def _cached_plan(rule: Rule, op: Any, arguments: tuple[tuple[str, Any], ...]) ->
     return Plan(rule, Call(op, dict(arguments)))
 
 
-def _replicated(op: Any, tensor: Any, mesh: Any) -> Any:
-    if tensor.numel() > 1 and not dispatcher()._allow_implicit_replication and not expects_constants():
+def _replicated(op: Any, tensor: Any, arguments: dict[str, Any]) -> Any:
+    mesh = next((x.device_mesh for x in leaves(arguments) if isinstance(x, DTensor)), None)
+    is_allowed = tensor.numel() <= 1 or dispatcher()._allow_implicit_replication or expects_constants()
+    if mesh is None or not is_allowed:
         raise RuntimeError(f"{op}: got mixed torch.Tensor and DTensor. Convert every torch.Tensor to a DTensor first.")
     return DTensorSpec(mesh, (REPLICATE,) * mesh.ndim, TensorMeta(tensor.shape, tensor.stride(), tensor.dtype))

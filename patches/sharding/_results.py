@@ -13,7 +13,8 @@ import torch
 from torch.distributed.tensor import DTensor
 from torch.utils._mode_utils import no_dispatch
 
-from ._adapter import is_tracing, make_spec
+from ..dtensor._internals import is_tracing
+from ._adapter import make_spec
 from ._plan import Plan
 
 _MOST_SPECS = 1024  # for one plan: a shape that depends on the data may be new each time
@@ -24,8 +25,9 @@ def as_list(results: Any) -> Sequence[Any]:
 
 
 def _each_tensor(function: Callable[[int, Any], Any], results: Any) -> Any:
-    made = [function(i, x) if isinstance(x, torch.Tensor) else x for i, x in enumerate(as_list(results))]
-    return type(results)(made) if isinstance(results, (list, tuple)) else made[0]
+    if isinstance(results, (list, tuple)):
+        return type(results)([function(i, x) if isinstance(x, torch.Tensor) else x for i, x in enumerate(results)])
+    return function(0, results) if isinstance(results, torch.Tensor) else results
 
 
 def wrap(plan: Plan, arguments: dict[str, Any], results: Any) -> Any:
@@ -35,8 +37,9 @@ def wrap(plan: Plan, arguments: dict[str, Any], results: Any) -> Any:
         if local.is_conj() and not is_view:  # the flag would be overlooked on the inner tensor
             local = torch.empty_like(local).copy_(local)
         key = None if is_tracing() else (index, local.shape, local.stride(), local.dtype)
-        spec, order = plan.specs.get(key) or _describe(plan, arguments, index, local, is_view)
-        if key and len(plan.specs) < _MOST_SPECS:
+        known = plan.specs.get(key)
+        spec, order = known or _describe(plan, arguments, index, local, is_view)
+        if not known and key and len(plan.specs) < _MOST_SPECS:
             plan.specs[key] = spec, order
         return DTensor(local if is_view else _dense(local, order), spec, requires_grad=False)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..dtensor._internals import dispatcher
+from ..dtensor._internals import dispatcher, is_tracing
 from . import _adapter, _audit, _executor, _rules
 from ._call import Call, bind, map_leaves, signature
 from ._faults import Fault
@@ -37,7 +37,7 @@ def review(schema: Any, plan_natively: Callable[[], Any]) -> Any:
     backported = found.family in STATE.families
     if backported and not _adapter.has_rule(op) and not _may_derive(op):
         return None
-    can_remember = not _adapter.is_tracing()
+    can_remember = not is_tracing()
     if can_remember and schema in STATE.taken_over:
         return None
 
@@ -72,7 +72,7 @@ def _is_refuted(schema: Any, sharding: Any, found: _rules.Found) -> bool:
         return False
     # torch reuses the plan whatever the numbers in the call, so it must not rely on one being zero.
     numbers = signature(schema.op).numbers
-    arguments = bind(schema.op, schema.args_schema, schema.kwargs_schema)
+    arguments = bind(signature(schema.op), schema.args_schema, schema.kwargs_schema)
     call = Call(schema.op, map_leaves(lambda name, x: 1 if name in numbers and _is_number(x) else x, arguments))
     return not suspected.isdisjoint(_audit.faults(call, found.rule(call), _adapter.read_plan(sharding)))
 

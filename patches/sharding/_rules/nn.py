@@ -6,7 +6,7 @@ import re
 from collections.abc import Hashable
 from typing import Any
 
-from .._call import Call, Operand
+from .._call import Call, Operand, invoke
 from .._layout import Labels, Layout, Rules, aligned, free, moving
 
 RULES = Rules()
@@ -98,7 +98,7 @@ def convolution(call: Call) -> Layout:
         local["groups"] = groups * local["weight"].shape[0] // weight.shape[0] if groups > 1 else groups
         if local.get("bias_sizes"):
             local["bias_sizes"] = [local["grad_output"].shape[1]]
-        return op(**local)
+        return invoke(op, local)
 
     layout = Layout({x: before, weight: filters}, [after], reduce="sum", even=even)
     layout.kernel = on_own_piece

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import fnmatch
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
 from typing import Union
 
 from ._errors import UsageError, did_you_mean
@@ -35,44 +35,46 @@ class Catalogue:
                 free = next(name for n in range(2, len(taken) + 3) if (name := f"{patch.id}-{n}") not in taken)
                 raise UsageError(f"Duplicate patch id {patch.id!r}. The nearest free id is {free!r}.")
             new[patch.id] = patch
-        ordered = dict(self._patches)
+        ordered: dict[str, Patch] = {}
 
         def place(patch: Patch, needed_by: tuple[str, ...]) -> None:
             if patch.id in needed_by:
                 raise UsageError(f"Patches require each other: {' -> '.join((*needed_by, patch.id))}.")
             for required in patch.requires:
-                if required not in ordered and required not in new:
-                    hint = did_you_mean(required, {*ordered, *new} - {patch.id})
+                if required in self._patches or required in ordered:
+                    continue
+                if required not in new:
+                    hint = did_you_mean(required, {*self._patches, *new} - {patch.id})
                     raise UsageError(f"Patch {patch.id!r} requires the unknown patch {required!r}.{hint}")
-                if required not in ordered:
-                    place(new[required], (*needed_by, patch.id))
+                place(new[required], (*needed_by, patch.id))
             ordered[patch.id] = patch
 
         for patch in new.values():
             place(patch, ())
-        self._patches = ordered
+        self._patches.update(ordered)
 
     def choose(self, patterns: Patterns) -> set[str]:
         """Return the ids that match. Raises for a pattern that matches none."""
         chosen: set[str] = set()
         for pattern in as_patterns(patterns):
-            ids = [patch_id for patch_id in self._patches if matches(patch_id, pattern)]
+            ids = self.matching(pattern)
             if not ids and pattern != "*":
                 areas = {patch_id.partition(".")[0] + ".*" for patch_id in self._patches}
                 raise UsageError(f"No patch matches {pattern!r}.{did_you_mean(pattern, [*self._patches, *areas])}")
             chosen.update(ids)
         return chosen
 
+    def matching(self, pattern: str) -> list[str]:
+        if any(wildcard in pattern for wildcard in "*?["):
+            return fnmatch.filter(list(self._patches), pattern)
+        return [pattern] if pattern in self._patches else []
+
     def with_requirements(self, ids: Iterable[str]) -> set[str]:
         wanted = set(ids)
-        for patch in reversed(self._patches.values()):
+        for patch in reversed(list(self)):
             if patch.id in wanted:
                 wanted.update(patch.requires)
         return wanted
-
-
-def matches(patch_id: str, pattern: str) -> bool:
-    return fnmatchcase(patch_id, pattern) if any(c in pattern for c in "*?[") else patch_id == pattern
 
 
 def as_patterns(patterns: Patterns) -> list[str]:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ._errors import PatchError, UsageError, one_line
+from ._importers import exempt
 from ._patch import Patch
 
 ENTRY_POINT_GROUP = "compatpatch.patches"
@@ -41,6 +42,7 @@ def modules_below(package: str = BUILT_IN) -> Iterator[Source]:
     def load(name: str) -> list[Patch]:
         return _declared_in(importlib.import_module(f"{package}.{name}"))
 
+    exempt(package)
     for name in walk(importlib.import_module(package).__path__[0], ""):
         yield Source("module", name, functools.partial(load, name))
 

@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 import functools
-import operator
-import sys
-from collections.abc import Callable, Hashable, Iterator, MutableMapping
+from collections.abc import Callable, Hashable, MutableMapping
 from types import FunctionType, ModuleType
 from typing import Any
 
 from . import _aliases
+from ._importers import Importers
 
 _ABSENT: Any = object()
-_globals_of = vars(ModuleType)["__dict__"].__get__  # a lazy module would load on any ordinary access
-# Many patches in a row search the same thousands of modules.
-_last_seen: list[object] = []
-_namespaces: list[tuple[ModuleType, dict[str, Any]]] = []
 
 
 class Edits:
@@ -24,6 +19,7 @@ class Edits:
     def __init__(self, *, late: bool = False) -> None:
         self.late = late
         """Whether the program could use the target before this patch came."""
+        self._importers: Importers | None = None  # the engine lends its own while the patch applies
         self._undo: list[Callable[[], object]] = []
         self._places: set[tuple[int, Hashable]] = set()
         self._too_late: list[str] = []
@@ -33,6 +29,8 @@ class Edits:
         before = _own_attribute(owner, name)
         setattr(owner, name, value)
         self._places.add((id(owner), name))
+        if self._importers:
+            self._importers.note(owner, name, value)
 
         def undo() -> None:
             if _own_attribute(owner, name) is value:
@@ -59,22 +57,20 @@ class Edits:
     def replace(self, module: ModuleType, name: str, value: object) -> None:
         """Replace a module's function or class, also where other modules have imported it by name."""
         original = getattr(module, name)
+        self.set(module, name, value)
         if not callable(original) or getattr(original, "__module__", None) == "builtins":
-            self.set(module, name, value)  # others that hold the same False or `list` did not get it from here
-            return
-        if _own_attribute(module, name) is _ABSENT:  # made up by the module's `__getattr__`
-            self.set(module, name, value)
+            return  # others that hold the same False or `list` did not get it from here
         # Searching every module takes milliseconds. It is for `import ... as` in code that ran because we are late.
-        candidates = _modules() if self.late else _modules(having=name)
-        known = {(id(holder), alias) for holder, alias in _references(value, candidates)}
-        for holder, alias in _references(original, candidates):
+        importers, having = self._importers or Importers(), None if self.late else name
+        known = {(id(holder), alias) for holder, alias in importers.holding(value, having)}
+        for holder, alias in importers.holding(original, having):
             if holder is module or vars(holder) is not getattr(value, "__globals__", None):  # or it would call itself
                 self.set(holder, alias, value)
                 known.add((id(holder), alias))
 
         def undo_later_imports() -> None:
             home = getattr(value, "__name__", None), getattr(value, "__module__", None)
-            for holder, alias in _references(value, _modules()):
+            for holder, alias in Importers().holding(value):
                 if (id(holder), alias) not in known and (alias, vars(holder).get("__name__")) != home:
                     setattr(holder, alias, original)
 
@@ -136,19 +132,3 @@ def _own_attribute(owner: object, name: str) -> Any:
     if in_descriptor or not hasattr(owner, "__dict__"):
         return getattr(owner, name, _ABSENT)
     return vars(owner).get(name, _ABSENT)
-
-
-def _modules(having: str = "__name__") -> list[ModuleType]:
-    loaded = tuple(sys.modules.values())
-    if len(loaded) != len(_last_seen) or not all(map(operator.is_, loaded, _last_seen)):
-        _last_seen[:] = loaded
-        _namespaces[:] = [(module, _globals_of(module)) for module in loaded if issubclass(type(module), ModuleType)]
-    return [module for module, namespace in _namespaces if having in namespace]
-
-
-def _references(value: object, modules: list[ModuleType]) -> Iterator[tuple[ModuleType, str]]:
-    """Yield the globals of these modules that hold `value`."""
-    for module in modules:
-        namespace = _globals_of(module).copy()
-        if not str(namespace.get("__name__")).startswith(f"{__package__}."):  # patches keep the originals
-            yield from [(module, alias) for alias, held in namespace.items() if held is value]

@@ -10,6 +10,7 @@ from . import _gate, _installed
 from ._catalogue import Catalogue
 from ._edits import Edits
 from ._errors import PatchError, Unavailable, one_line
+from ._importers import Importers
 from ._lock import ImportSafeLock
 from ._log import logger, warn
 from ._patch import Patch, State, Status
@@ -31,7 +32,7 @@ class Engine:
         self._watcher = watcher
         self._tested = tested
         self._lock = ImportSafeLock()
-        self._off: dict[str, str] = {}
+        self._reasons_off: dict[str, str] | None = None
         self._outcomes: dict[str, Status] = {}
         self._applied: dict[str, Edits] = {}  # in the order of application
         self._running: dict[int, str] = {}  # the patch that each thread is in the middle of
@@ -39,13 +40,12 @@ class Engine:
     def add(self, patches: Iterable[Patch]) -> None:
         with self._lock.held():
             self.catalogue.add(patches)
-            self._off = self.selection.reasons_off(self.catalogue)
+            self._reasons_off = None
 
     def select(self, selection: Selection, *, late: bool = True) -> None:
         """Revert what `selection` turns off and apply what it turns on, now or when the target is imported."""
         with self._lock.held():
-            self.selection = selection
-            self._off = selection.reasons_off(self.catalogue)
+            self.selection, self._reasons_off = selection, None
             self._revert_those_off()
             targets = {target for patch in self.catalogue if patch.id not in self._off for target in patch.targets}
             if targets:
@@ -61,7 +61,8 @@ class Engine:
         if threading.get_ident() in self._running:
             return  # a patch is importing something; the loop below comes round to it
         with self._lock.held():
-            while [patch for patch in self.catalogue if self._try(patch, late)]:
+            importers = Importers()  # anew, since the program may have changed any module since the last time
+            while [patch for patch in self.catalogue if self._try(patch, late, importers)]:
                 pass
 
     def raise_if_strict(self) -> None:
@@ -99,6 +100,13 @@ class Engine:
             reasons.append(reason)
         return Status(patch, State.WAITING, " and ".join(reasons))
 
+    @property
+    def _off(self) -> dict[str, str]:
+        """Worked out on demand: when one module of the catalogue is broken, the others are added one by one."""
+        if self._reasons_off is None:
+            self._reasons_off = self.selection.reasons_off(self.catalogue)
+        return self._reasons_off
+
     def _status(self, patch: Patch) -> Status:
         if patch.id in self._off:
             return Status(patch, State.DISABLED, self._off[patch.id])
@@ -118,7 +126,7 @@ class Engine:
         cause = min(unmet, key=lambda status: status.state is State.WAITING)
         return Status(patch, cause.state, f"needs {cause.id}: {cause.reason}")
 
-    def _try(self, patch: Patch, late: bool) -> bool:
+    def _try(self, patch: Patch, late: bool, importers: Importers) -> bool:
         """Decide the patch if its time has come, and return whether it had."""
         if patch.id in self._outcomes or patch.id in self._off or patch.id in self._running.values():
             return False
@@ -133,7 +141,7 @@ class Engine:
                 self._fail(blocked, None)
                 return True
             try:
-                status = self._probe_and_apply(patch, status.reason, late)
+                status = self._probe_and_apply(patch, status.reason, late, importers)
             except Exception as error:
                 self._fail(Status(patch, State.FAILED, one_line(error)), error)
                 return True
@@ -142,8 +150,9 @@ class Engine:
         log("%s is %s: %s", patch.id, status.state, status.reason)
         return True
 
-    def _probe_and_apply(self, patch: Patch, selected: str, late: bool) -> Status:
+    def _probe_and_apply(self, patch: Patch, selected: str, late: bool, importers: Importers) -> Status:
         edits = Edits(late=late)
+        edits._importers = importers
         self._running[threading.get_ident()] = patch.id
         try:
             if patch.probe and not patch.probe():
@@ -151,11 +160,13 @@ class Engine:
             patch.apply(edits)
         except BaseException as error:
             self._roll_back(patch.id, edits)
+            importers.forget()
             if isinstance(error, Unavailable):
                 return Status(patch, State.UNAVAILABLE, str(error))
             raise
         finally:
             del self._running[threading.get_ident()]
+            edits._importers = None
         self._applied[patch.id] = edits
         reason = f"{selected}, and the probe found the gap" if patch.probe else selected
         return Status(patch, State.ACTIVE, reason, "; ".join(edits._too_late) or None)

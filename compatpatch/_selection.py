@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ._catalogue import Catalogue, Patterns, as_patterns, matches
+from ._catalogue import Catalogue, Patterns, as_patterns
 from ._settings import DISABLE, ONLY, Settings
 
 
@@ -27,18 +27,16 @@ class Selection:
 
     def reasons_off(self, catalogue: Catalogue) -> dict[str, str]:
         """Map the id of each patch that is off to the reason."""
-        only = self.settings.only or ("*",)
-        allowed = catalogue.with_requirements(p.id for p in catalogue if any(matches(p.id, o) for o in only))
-        off: dict[str, str] = {}
-        for patch in catalogue:
-            if any(matches(patch.id, pattern) for pattern in self.settings.disable):
-                off[patch.id] = f"turned off by {DISABLE}"
-            elif patch.id not in allowed:
-                off[patch.id] = f"not chosen by {ONLY}"
-            elif reason := next((r for p, r in reversed(self.rules) if matches(patch.id, p)), "not applied"):
-                off[patch.id] = reason
-        return off
+        reasons: dict[str, str | None] = dict.fromkeys(catalogue.matching("*"), "not applied")
+        for pattern, reason in self.rules:
+            reasons.update(dict.fromkeys(catalogue.matching(pattern), reason))
+        if self.settings.only:
+            allowed = catalogue.with_requirements(i for only in self.settings.only for i in catalogue.matching(only))
+            reasons.update(dict.fromkeys(reasons.keys() - allowed, f"not chosen by {ONLY}"))
+        for pattern in self.settings.disable:
+            reasons.update(dict.fromkeys(catalogue.matching(pattern), f"turned off by {DISABLE}"))
+        return {patch_id: reason for patch_id, reason in reasons.items() if reason}
 
     def _with(self, patterns: list[str], reason: str | None) -> Selection:
-        kept = [rule for rule in self.rules if rule[0] not in patterns]
-        return replace(self, rules=(*kept, *((pattern, reason) for pattern in patterns)))
+        new = dict.fromkeys(patterns, reason)
+        return replace(self, rules=(*(rule for rule in self.rules if rule[0] not in new), *new.items()))

@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 
 from .. import _api, _default, _gate
-from .._catalogue import matches
 from .._isolation import ChildFailed, run_isolated
 from .._patch import Patch, State
 from .._releases import in_words
@@ -26,7 +25,8 @@ _MOST_WORDS = 12  # a longer text shares words with every patch
 def by_id(word: str) -> list[Patch]:
     if " " in word:
         return []
-    return [status.patch for status in _api.status() if matches(status.id, word.lower())]
+    catalogue = _default.engine().catalogue
+    return [catalogue[patch_id] for patch_id in catalogue.matching(word.lower())]
 
 
 def by_symptom(text: str, *, loosely: bool) -> list[Patch]:

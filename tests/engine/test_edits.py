@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from compatpatch import Edits
+from compatpatch import Edits, Unavailable
 
 
 @pytest.fixture
@@ -121,3 +121,44 @@ def test_an_alias_is_lazy_and_the_same_object_at_every_depth(rig, sandbox, edits
     edits._roll_back()
     assert not hasattr(toy, "other") and toy.real.deep and sys.meta_path == finders
     assert not [name for name in sys.modules if name.startswith("toy.other")]
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_a_wrap_reaches_what_earlier_patches_of_the_same_run_imported_named_or_rolled_back(rig, sandbox, late):
+    sandbox.write("toy/__init__.py", "def one(): return 1\ndef other(): return 0\nsame = one\nrebound = None\n")
+    sandbox.write("toy_user.py", "import toy\nfrom toy import one\ntoy.rebound = one\n")
+
+    def wrap(name):
+        return lambda edits: edits.wrap(sys.modules["toy"], name, plus_one)
+
+    def fail(edits):
+        edits.set(sys.modules["toy"], "same", None)
+        rig.load("toy_user")
+        wrap("other")(edits)
+        raise Unavailable("no")
+
+    def rename(edits):
+        wrap("other")(edits)
+        edits.set(sys.modules["toy"], "renamed", sys.modules["toy"].one)
+
+    for number, apply in enumerate([wrap("other"), fail, rename, wrap("one"), wrap("one")]):
+        rig.add(f"toy.p{number}", apply=apply)
+    if late:
+        rig.load()
+    rig.apply()
+    toy = rig.load()
+    assert [f() for f in (toy.one, toy.same, toy.renamed, toy.rebound, rig.load("toy_user").one)] == [3] * 5
+
+
+def test_a_wrap_reaches_a_module_that_an_earlier_patch_imported(rig, sandbox, core):
+    sandbox.write("toy_user.py", "from toy.core import double\nimport toy\ntoy.core.twice = double\n")
+    rig.add("toy.first", apply=lambda edits: edits.wrap(core, "double", plus_one))
+    rig.add("toy.second", apply=lambda edits: (rig.load("toy_user"), edits.wrap(core, "double", plus_one)))
+    rig.apply()
+    assert rig.load("toy_user").double(1) == core.twice(1) == 4
+
+
+def test_a_module_that_is_not_in_sys_modules_is_patched_too(core, edits):
+    del sys.modules["toy.core"]
+    edits.wrap(core, "double", plus_one)
+    assert core.double(1) == 3

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import compatpatch
@@ -22,24 +26,27 @@ def apply(edits):
 PATCH = Patch(id="toy.p{n}", summary="", symptom="", target="toy.m{target}", gate={{"toy": "<2.{n}"}},
               requires={requires}, probe=lambda: True, apply=apply, check=print)
 """
-START_UP = f"""
-import importlib, time, wrapt
+BEFORE = """
+import importlib, os, sys, time, wrapt
 from compatpatch._default import engine
 from compatpatch._discovery import add_all, modules_below
 import compatpatch
 
 engine()
-start = time.process_time()
+"""
+START_UP = f"""
 add_all(engine().add, modules_below("toy_patches"))
 compatpatch.apply("toy.*")
 for target in range({TARGETS}):
     importlib.import_module(f"toy.m{{target}}")
-print(time.process_time() - start)
+"""
+AFTER = """
 assert all(status.state == "active" for status in compatpatch.status("toy.*"))
 """
 
 
-def seconds_for(count: int) -> float:
+@contextlib.contextmanager
+def catalogue(count: int) -> Iterator[Path]:
     files = {
         "toy/__init__.py": "__version__ = '1.0'\n" + "".join(f"def function{n}(): pass\n" for n in range(count)),
         "toy_patches/__init__.py": "",
@@ -53,16 +60,44 @@ def seconds_for(count: int) -> float:
         for name, text in files.items():
             Path(folder, name).parent.mkdir(exist_ok=True)
             Path(folder, name).write_text(text)
-        command = [sys.executable, "-c", START_UP]
-        return min(float(subprocess.check_output(command, cwd=folder, env=stacks.environment())) for _ in range(7))
+        yield Path(folder)
+
+
+def _run(folder: Path, program: str, *under: str) -> subprocess.CompletedProcess[str]:
+    command, variables = [*under, sys.executable, "-c", program], {**stacks.environment(), "PYTHONHASHSEED": "0"}
+    return subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True, check=True)
+
+
+def milliseconds(folder: Path) -> float:
+    program = f"{BEFORE}start = time.process_time(){START_UP}print(time.process_time() - start){AFTER}"
+    return 1e3 * min(float(_run(folder, program).stdout) for _ in range(7))
+
+
+def lines(folder: Path) -> int:
+    """Counts each turn of a loop, as a count of calls would not."""
+    tracer = "count = 0\ndef trace(frame, event, _):\n global count\n count += event == 'line'\n return trace\n"
+    return int(_run(folder, f"{BEFORE}{tracer}sys.settrace(trace){START_UP}print(count){AFTER}").stdout)
+
+
+def instructions(folder: Path) -> int:
+    """Also counts the loops in C."""
+
+    def total(program: str) -> int:
+        valgrind = "valgrind", "--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=/dev/null"
+        output = _run(folder, f"{program}os._exit(0)", *valgrind).stderr
+        return int(re.findall(r"I +refs: +([\d,]+)", output)[0].replace(",", ""))
+
+    return total(BEFORE + START_UP) - total(BEFORE)
 
 
 def main() -> None:
     size = len(compatpatch.status())
-    once, tenfold = seconds_for(size), seconds_for(10 * size)
-    print(
-        f"{size} patches: {once * 1e3:.0f} ms. {10 * size}: {tenfold * 1e3:.0f} ms, {tenfold / once:.1f} times as long."
-    )
+    print(f"| measure | {size:,} patches | {10 * size:,} patches | ratio |\n" + "| --- " * 4 + "|")
+    with catalogue(size) as small, catalogue(10 * size) as large:
+        # Timing comes first, and writes the bytecode.
+        for measure in (milliseconds, lines, *([instructions] if shutil.which("valgrind") else [])):
+            once, tenfold = measure(small), measure(large)
+            print(f"| {measure.__name__} | {once:,.0f} | {tenfold:,.0f} | {tenfold / once:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

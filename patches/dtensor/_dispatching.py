@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.distributed.tensor import DTensor, Replicate
-from torch.distributed.tensor._dtensor_spec import DTensorSpec
-from torch.distributed.tensor._redistribute import redistribute_local_tensor
+from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 
 from ._internals import dispatcher, is_tracing, propagator
-from ._planning import Plan, make_plan, meta_of
+from ._local import local_of, move, nothing_of, spec_of
+from ._planning import Plan, make_plan
 from ._registration import is_static
 from ._strategies import leaves
 
@@ -23,20 +22,21 @@ _CACHED_PLANS = 4096
 def dispatch(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     tensors = [leaf for leaf in leaves([*args, *kwargs.values()]) if isinstance(leaf, torch.Tensor)]
     mesh = next(tensor.device_mesh for tensor in tensors if isinstance(tensor, DTensor))
-    specs = [_spec_of(op, tensor, mesh) for tensor in tensors]
-    plan = _plan(op, *_substitute(args, kwargs, iter(specs)))
+    _require_no_plain_tensor(op, tensors)
+    specs = [spec_of(tensor, mesh) for tensor in tensors]
+    plan = plan_for(op, *_substitute(args, kwargs, iter(specs)))
 
     if mesh.get_coordinate() is None:  # this rank holds no part of the tensors
-        result = _map_leaves(_nothing_like, plan.fake_result)
+        result = _map_leaves(lambda x: nothing_of(x) if isinstance(x, torch.Tensor) else None, plan.fake_result)
     else:
-        own = [tensor._local_tensor if isinstance(tensor, DTensor) else tensor for tensor in tensors]
-        moved = list(map(_move, own, specs, plan.inputs))
+        own = list(map(local_of, tensors))
+        moved = list(map(move, own, specs, plan.inputs))
         local_args, local_kwargs = _substitute(args, kwargs, iter(moved))
         result = op(*local_args, **local_kwargs)
         if plan.trusts_keywords and not is_tracing():
             _check_shapes(op, result, plan)
         for index, afterwards in plan.written.items():
-            written = _move(moved[index], afterwards, specs[index])
+            written = move(moved[index], afterwards, specs[index])
             if written is not own[index]:
                 own[index].copy_(written)
 
@@ -77,7 +77,8 @@ def cached_plan(call: _Call) -> Plan:
     return make_plan(*call.arguments)
 
 
-def _plan(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan:
+def plan_for(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan:
+    """The plan of a call whose tensors have been replaced with their specs."""
     strategy = propagator().op_strategy_funcs.get(op)
     if strategy is None:
         raise NotImplementedError(f"Operator {op} does not have a sharding strategy registered.")
@@ -92,28 +93,10 @@ def _check_shapes(op: Any, result: Any, plan: Plan) -> None:
             raise RuntimeError(f"The strategy of {op} must place its keyword tensors: as they are, they do not fit.")
 
 
-def _spec_of(op: Any, tensor: Any, mesh: Any) -> Any:
-    if isinstance(tensor, DTensor):
-        return tensor._spec
-    if tensor.numel() != 1 and not dispatcher()._allow_implicit_replication:
+def _require_no_plain_tensor(op: Any, tensors: list[Any]) -> None:
+    is_mixed = any(not isinstance(tensor, DTensor) and tensor.numel() != 1 for tensor in tensors)
+    if is_mixed and not dispatcher()._allow_implicit_replication:
         raise RuntimeError(f"{op}: got mixed torch.Tensor and DTensor. Make every tensor a DTensor first.")
-    return DTensorSpec(mesh, (Replicate(),) * mesh.ndim, meta_of(tensor))
-
-
-def _move(local: Any, source: Any, target: Any) -> Any:
-    if source.placements == target.placements:
-        return local
-    pairs = list(zip(source.placements, target.placements))
-    if any(want.is_partial() and want != have and not have.is_replicate() for have, want in pairs):
-        whole = DTensorSpec(source.mesh, (Replicate(),) * len(pairs), source.tensor_meta)  # the only way to Partial
-        local, source = redistribute_local_tensor(local, source, whole), whole
-    return redistribute_local_tensor(local, source, target)
-
-
-def _nothing_like(fake: Any) -> Any:
-    if not isinstance(fake, torch.Tensor):
-        return None
-    return torch.zeros((0,) if fake.ndim else (), dtype=fake.dtype)
 
 
 def _substitute(args: Any, kwargs: dict[str, Any], values: Iterator[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:

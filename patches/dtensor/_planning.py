@@ -10,15 +10,16 @@ from typing import Any
 import torch
 from torch._guards import detect_fake_mode
 from torch._subclasses import FakeTensorMode
-from torch.distributed.tensor import Replicate, _op_schema
-from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
+from torch.distributed.tensor import Replicate
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._op_schema import OpSchema, OpStrategy, RuntimeSchemaInfo, TupleStrategy
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from ._internals import propagator
+from ._local import meta_of
 from ._register_sharding import custom_strategy
 from ._registration import EitherArity, sharding_function
-from ._strategies import children, leaves
+from ._strategies import OpSpec, children, leaves
 
 
 @dataclass(frozen=True)
@@ -78,16 +79,11 @@ def make_plan(op: Any, strategy: Any, args: tuple[Any, ...], kwargs: dict[str, A
 def as_strategy(value: Any) -> Any:
     """What a strategy callback is given in place of a tensor's spec, or of a list of them."""
     if isinstance(value, DTensorSpec):
-        op_spec = vars(_op_schema).get("OpSpec") or _op_schema.PlacementStrategy
-        return OpStrategy([op_spec(value)])
+        return OpStrategy([OpSpec(value)])
     if isinstance(value, (list, tuple)) and any(isinstance(item, DTensorSpec) for item in value):
         items = [as_strategy(item) for item in value]
         return items if any(item is None for item in items) else TupleStrategy(items)
     return value
-
-
-def meta_of(tensor: Any) -> Any:
-    return TensorMeta(tensor.shape, tensor.stride(), tensor.dtype)
 
 
 def _ask(op: Any, strategy: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

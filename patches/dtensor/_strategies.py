@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from torch.distributed.tensor import _op_schema
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._op_schema import OpStrategy, TupleStrategy
+
+OpSpec = vars(_op_schema).get("OpSpec") or _op_schema.PlacementStrategy
 
 
 def children(strategy: Any) -> list[Any]:

@@ -14,7 +14,7 @@ def _missing() -> list[tuple[object, str, object]]:
     from torch.distributed.tensor import _op_schema
     from torch.distributed.tensor._op_schema import OpSchema, OpStrategy, TupleStrategy
 
-    from ._strategies import as_specs, children, is_inplace, is_out_variant, leaves, mesh_of, strategies_in
+    from ._strategies import OpSpec, as_specs, children, is_inplace, is_out_variant, leaves, mesh_of, strategies_in
 
     def kwargs_strategy(self: Any) -> tuple[Any, ...]:
         values = self.kwargs_schema.values()
@@ -38,7 +38,6 @@ def _missing() -> list[tuple[object, str, object]]:
     def output_mesh(self: Any) -> Any:
         return next(spec for spec in leaves([self.output_specs]) if spec is not None).mesh
 
-    op_spec = vars(_op_schema).get("OpSpec") or _op_schema.PlacementStrategy
     helpers: list[tuple[object, str, object]] = [
         (_op_schema, "_is_inplace_op", is_inplace),
         (_op_schema, "_is_out_variant_op", is_out_variant),
@@ -50,7 +49,7 @@ def _missing() -> list[tuple[object, str, object]]:
         (OpSchema, "return_type_list_tensor_like", return_type_list_tensor_like),
         # Releases without a stored key compute it at each comparison. They store only whether shapes are symbolic.
         (OpSchema, "_recompute_comparison_key", lambda self: self.__post_init__()),
-        (op_spec, "mesh", property(output_mesh)),
+        (OpSpec, "mesh", property(output_mesh)),
         (OpStrategy, "mesh", property(lambda self: self.strategies[0].mesh)),
         (TupleStrategy, "child_mesh", lambda self, index: children(self)[index].mesh),
     ]

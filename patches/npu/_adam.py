@@ -7,7 +7,8 @@ from typing import Any
 
 from torch.distributed.tensor import DTensor
 
-from ._tensors import bind, common_mesh, local_of, move, same_layout, spec_of
+from ..dtensor._local import local_of, move, same_layout, spec_of
+from ._handler import bind, common_mesh
 
 
 def _update(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ._handler import Rule, Share
+from ._handler import Call, Rule, Share
 from ._plan import SUM, Cut, Result, Split
-from ._tensors import Call
 
 PER_HEAD: dict[str, int] = {}
 """The arguments that hold a value for each head, and along which dimension. The patch for `sink` adds it."""

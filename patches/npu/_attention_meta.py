@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ._attention import gradients_of, sizes_of
+from ._handler import bind
 from ._plan import PLACEHOLDER
-from ._tensors import bind
 
 _STATISTICS_WIDTH = 8
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ._handler import Rule
+from ._handler import Call, Rule
 from ._plan import SUM, Cut, Split
-from ._tensors import Call
 
 _TOKENS = ("tokens", "permuted_tokens", "grad_permuted_tokens", "grad_unpermuted_tokens")
 _ROUTING = ("indices", "sorted_indices", "probs")

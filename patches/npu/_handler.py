@@ -7,7 +7,7 @@ meta kernels, some of which are wrong or missing.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -16,12 +16,51 @@ from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 
 from ..dtensor._internals import dispatcher
+from ..dtensor._local import local_of, move, nothing_of, placed, same_layout, spec_of
 from ._plan import PLACEHOLDER, Cut, Operand, Split, choose, result_placement, span
-from ._tensors import Call, bind, common_mesh, local_of, map_tensors, move, placed, same_layout, spec_of, tensors
 
+Call = dict[str, Any]
+"""An operator's arguments by name. The dispatcher leaves out those that have their default value."""
+
+_argument_names: dict[Any, list[str]] = {}
 _MOST_SHARES = 1024
 _shares: dict[Hashable, Share] = {}
 forget_shares = _shares.clear
+
+
+def bind(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+    if op not in _argument_names:
+        _argument_names[op] = [argument.name for argument in op._schema.arguments]
+    return dict(zip(_argument_names[op], args), **kwargs)
+
+
+def tensors(call: Call) -> Iterator[tuple[str, Any]]:
+    for name, value in call.items():
+        for item in value if isinstance(value, (list, tuple)) else (value,):
+            if isinstance(item, torch.Tensor):
+                yield name, item
+
+
+def map_tensors(function: Callable[[Any], Any], call: Call) -> Call:
+    """Replace the tensors, in the order of `tensors`. Lists become tuples."""
+
+    def visit(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return function(value)
+        return tuple(map(visit, value)) if isinstance(value, (list, tuple)) else value
+
+    return {name: visit(value) for name, value in call.items()}
+
+
+def common_mesh(op: Any, call: Call, takes_plain_tensors: bool = False) -> Any:
+    mesh = next(tensor.device_mesh for _, tensor in tensors(call) if isinstance(tensor, DTensor))
+    for name, tensor in tensors(call):
+        if isinstance(tensor, DTensor):
+            if tensor.device_mesh != mesh:
+                raise ValueError(f"{op}: `{name}` is on {tensor.device_mesh}, and an earlier argument is on {mesh}.")
+        elif not (takes_plain_tensors or tensor.numel() <= 1 or dispatcher()._allow_implicit_replication):
+            raise RuntimeError(f"{op}: got mixed torch.Tensor and DTensor. Make `{name}` a DTensor too.")
+    return mesh
 
 
 class Share:
@@ -55,7 +94,7 @@ class Share:
             spec = self._result_spec(index, local)
             if all(type(size) is int for size in local.shape):
                 self._result_specs[index] = local.shape, spec
-        local = torch.empty(0, dtype=local.dtype) if self.position is None else local.contiguous()
+        local = nothing_of(local) if self.position is None else local.contiguous()
         return DTensor(local, spec, requires_grad=local.requires_grad)
 
     def _result_spec(self, index: int, local: Any) -> Any:

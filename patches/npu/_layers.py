@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ._handler import Rule, Share
+from ._handler import Call, Rule, Share
 from ._plan import SUM, Cut, Result, Split
-from ._tensors import Call
 
 
 def _norm(op: Any, call: Call) -> list[Split]:

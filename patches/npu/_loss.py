@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch.distributed import _functional_collectives as collectives
 
-from ._handler import Rule, Share
+from ._handler import Call, Rule, Share
 from ._plan import SUM, Cut, Split
-from ._tensors import Call
 
 
 def _splits(op: Any, call: Call) -> list[Split]:

@@ -7,22 +7,23 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..dtensor import _dispatching
+from ..dtensor._dispatching import dispatch, plan_for
 from ..dtensor._internals import dispatcher
+from ..dtensor._local import local_of, move, spec_of
 from ._attention import ATTENTION
-from ._tensors import Call, bind, common_mesh, local_of, map_tensors, move, spec_of
+from ._handler import Call, bind, common_mesh, map_tensors
 
 
 def follow(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if op.overloadpacket.__name__ not in ATTENTION:
-        return _dispatching.dispatch(op, args, kwargs)
+        return dispatch(op, args, kwargs)
     call = bind(op, args, kwargs)
     mesh = common_mesh(op, call, takes_plain_tensors=True)
     if mesh.get_coordinate() is None:
-        return _dispatching.dispatch(op, args, kwargs)
+        return dispatch(op, args, kwargs)
 
     specs = map_tensors(lambda tensor: spec_of(tensor, mesh), call)
-    plan = _dispatching._plan(op, tuple(specs.values())[: len(args)], {name: specs[name] for name in kwargs})
+    plan = plan_for(op, tuple(specs.values())[: len(args)], {name: specs[name] for name in kwargs})
     wanted = iter(plan.inputs)
     local = map_tensors(lambda tensor: move(local_of(tensor), spec_of(tensor, mesh), next(wanted)), call)
     results = op(**{**local, "head_num": _local_heads(op, call, local)})

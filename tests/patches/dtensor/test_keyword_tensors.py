@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor, placement_types
 from torch.distributed.tensor._op_schema import OpSpec, OpStrategy, RuntimeSchemaInfo, TupleStrategy
 from torch.distributed.tensor._ops import _tensor_ops, utils
 from torch.distributed.tensor._ops.utils import expand_to_full_mesh_op_strategy, register_op_strategy
@@ -62,6 +62,25 @@ def test_on_a_grid_and_on_part_of_the_ranks(mesh):
     assert_close(result.to_local(), x * scale if mesh.get_rank() in (0, 2) else torch.empty(0))
     with pytest.raises(RuntimeError, match="mesh"):
         op(spread(x, mesh, WHOLE), scale=distribute_tensor(x, pair, [WHOLE]))
+
+
+@pytest.mark.skipif(not hasattr(placement_types, "_StridedShard"), reason="strided shards came with torch 2.5")
+@on_ranks(4)
+def test_a_strided_shard_is_not_taken_for_a_plain_one(mesh):
+    op, grid, (x, scale) = scaled(), init_device_mesh("cpu", (2, 2)), torch.randn(2, 8, 4)
+    outer, inner = grid.get_coordinate()
+    strided = [placement_types._StridedShard(0, split_factor=2), ROWS]  # as FSDP2 shards a tensor-parallel weight
+    scales = DTensor.from_local(scale.chunk(2)[inner].chunk(2)[outer], grid, strided)
+    assert_close(op(spread(x, grid, ROWS, ROWS), scale=scales).full_tensor(), x * scale)
+
+
+@on_ranks(2)
+def test_a_tensor_becomes_partial_exactly(mesh):
+    op = define("plus(Tensor x, *, Tensor y) -> Tensor", lambda x, y: x + y)
+    register_rows(op, [[Partial()] * 3])
+    x, y = torch.tensor([1, 2]), torch.tensor([3, 2**40 + 1])
+    for placement in (WHOLE, ROWS):
+        assert_close(op(spread(x, mesh, Partial()), y=spread(y, mesh, placement)).full_tensor(), x + y)
 
 
 @on_ranks(2)

@@ -40,18 +40,26 @@ def drop_mesh(original: Function) -> Function:
 
 
 def adapt_pointwise(original: Function) -> Function:
-    """Up to torch 2.8 `linearity` is a flag, to which the later -1 (not linear) and 2 (a product) would be true."""
+    """Up to torch 2.8 `linearity` is a flag, to which the later -1 (not linear) and 2 (a product) would be true.
+
+    Later it is a number, and False would count as 0, which says that a unary operator is linear.
+    """
     parameters = parameters_of(original)
     is_flag = inspect.unwrap(original).__defaults__[0] is False
     position = parameters.index("linearity")
 
+    def translate(linearity: int) -> int:
+        if is_flag:
+            return linearity == 1
+        return -1 if linearity is False else linearity
+
     def with_linearity(*args: Any, **kwargs: Any) -> Any:
         if "preserve_partial" not in parameters:
             kwargs.pop("preserve_partial", None)  # reducing a pending result first gives the same numbers
-        if is_flag and len(args) > position:
-            args, kwargs["linearity"] = args[:position], args[position]
-        if is_flag and "linearity" in kwargs:
-            kwargs["linearity"] = kwargs["linearity"] == 1
+        if len(args) > position:
+            args = (*args[:position], translate(args[position]), *args[position + 1 :])
+        if "linearity" in kwargs:
+            kwargs["linearity"] = translate(kwargs["linearity"])
         return original(*args, **kwargs)
 
     return (supply_mesh if "mesh" in parameters else drop_mesh)(with_linearity)

@@ -43,6 +43,8 @@ def test_pointwise_strategy(mesh):
     assert curved(spread(x, mesh, Shard(1)), spread(y, mesh, Replicate())).placements == (Shard(1),)
     agrees_everywhere(mesh, operator(binary, torch.hypot, lambda mesh, schema: pointwise(mesh, schema, -1)), x, y)
     agrees_everywhere(mesh, operator(binary, torch.mul, lambda schema: pointwise(schema, linearity=2)), x, y)
+    for flagged_curved in (lambda s: pointwise(mesh, s, False), lambda s: pointwise(mesh, s, linearity=False)):
+        agrees_everywhere(mesh, operator("(Tensor x) -> Tensor", torch.sin, flagged_curved), x)
     for linearity in (True, 1):
         added = operator(binary, torch.add, lambda schema, linearity=linearity: pointwise(schema, linearity))
         assert added(spread(x, mesh, Partial()), spread(x, mesh, Partial())).placements == (Partial(),)

@@ -78,7 +78,7 @@ def _index_outlives(folder: Folder, untouched: Collection[str], tensors: Collect
 
 
 def _superseded(folder: Folder, files: Collection[str], tensors: Collection[str]) -> dict[str, Collection[str]]:
-    """The other files of the earlier saves whose place `files` and `tensors` take, each with the tensors in it.
+    """The files of the earlier saves whose place `files` and `tensors` take, each with the tensors in it.
 
     A model may be saved in several calls, even at once, with some of its numbered files in each. Those files stay.
     """
@@ -100,7 +100,9 @@ def _superseded(folder: Folder, files: Collection[str], tensors: Collection[str]
     while tied := [name for name in ties if name in files or not replaced.isdisjoint(ties[name])]:
         stale += tied
         replaced.update(*(ties.pop(name) for name in tied))
-    return {name: held.get(name, ()) for name in stale if name.removesuffix(PARTIAL) not in files}
+    # A file that has the name of a new one needs no removing, unless overwriting it would lose a tensor.
+    lossy = {name for name, pieces in held.items() if any(tensor not in tensors for tensor in pieces)}
+    return {name: held.get(name, ()) for name in stale if name in lossy or name.removesuffix(PARTIAL) not in files}
 
 
 def _number(name: str) -> str | None:

@@ -96,10 +96,11 @@ class Consolidation:
         if len(self.skipped) == len(numbers):
             raise ValueError(f"fqn_to_index_mapping names none of the tensors in {source}.")
         total = max(numbers.values())
-        self.files: dict[str, list[str]] = {file_name(number, total): [] for number in sorted(set(numbers.values()))}
-        for name, number in numbers.items():
+        # A number with none of its tensors here gets no file: another call may have written that one.
+        self.files: dict[str, list[str]] = {}
+        for name, number in sorted(numbers.items(), key=operator.itemgetter(1)):
             if name in self.stored:
-                self.files[file_name(number, total)].append(name)
+                self.files.setdefault(file_name(number, total), []).append(name)
 
     def run(self, thread_count: int) -> None:
         self.write(self.files, thread_count)
@@ -122,7 +123,7 @@ class Consolidation:
     def finish(self) -> None:
         weight_map = {name: file for file, names in self.files.items() for name in names}
         size = sum(math.prod(self.stored[name].shape) * self.stored[name].dtype.itemsize for name in weight_map)
-        keep = self.inputs if self.source.is_same(self.target) else ()
+        keep = set(self.inputs).difference(self.files) if self.source.is_same(self.target) else ()
         commit(self.target, self.files, weight_map, make_index(weight_map, size), keep)
         if self.skipped:
             shown = ", ".join(self.skipped[:20]) + (", ..." if len(self.skipped) > 20 else "")

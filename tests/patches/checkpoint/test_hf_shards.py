@@ -179,7 +179,23 @@ def test_torchs_shards_are_checked_for_gaps_and_contradictions(tmp_path):
     with pytest.warns(UserWarning, match="Skipping 1 tensor.*: unsaved"):
         consolidation.consolidate_safetensors_files(tmp_path, output, {"w": 1, "unsaved": 2})
     assert_consolidated(output, {"w": weight})
-    assert load_file(output / "model-00002-of-00002.safetensors") == {}
+    assert not (output / "model-00002-of-00002.safetensors").exists()
+
+
+def test_consolidating_loses_no_tensor_that_it_does_not_write(tmp_path):
+    state, mapping, output = {"a": torch.ones(2), "b": torch.zeros(3)}, {"a": 1, "b": 2}, tmp_path / "out"
+    for name, tensor in state.items():  # in several calls, each with the whole model's mapping
+        dcp.save({name: tensor}, storage_writer=ours.HuggingFaceStorageWriter(tmp_path / name, save_distributed=True))
+        with pytest.warns(UserWarning, match="Skipping 1 tensor"):
+            consolidation.consolidate_safetensors_files(tmp_path / name, output, mapping)
+    assert_loads(dcp, output, state)
+
+    only = tmp_path / "model-00001-of-00001.safetensors"
+    save_file(state, only)
+    with pytest.warns(UserWarning, match="hold tensors that this one lacks"):  # its output has the name of its input
+        consolidation.consolidate_safetensors_files(tmp_path, tmp_path, {"a": 1})
+    assert_consolidated(tmp_path, {"a": state["a"]})
+    torch.testing.assert_close(load_file(f"{only}.superseded-1"), state)
 
 
 def test_tiling_agrees_with_counting_each_element():

@@ -25,8 +25,6 @@ def check_module() -> None:
 
 
 def apply_anywhere(edits: Edits) -> None:
-    from . import _varlen
-
     def choose_implementation(native: Any) -> Any:
         known = frozenset(inspect.signature(native).parameters)
 
@@ -54,7 +52,9 @@ def apply_anywhere(edits: Edits) -> None:
                 options.pop("enable_gqa", None)  # the kernel groups heads without being asked
             unknown = [name for name in options if name not in known and options[name] is not None]
             if query.device.type == "cpu" or unknown:
-                return _varlen.varlen_attn(*inputs, return_aux=return_aux, **options)
+                from ._varlen import varlen_attn
+
+                return varlen_attn(*inputs, return_aux=return_aux, **options)
             return native(*inputs, return_aux=return_aux, **{name: options[name] for name in options if name in known})
 
         return wrapper

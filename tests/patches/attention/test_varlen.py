@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn.attention.varlen import AuxRequest, varlen_attn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 QUERY_STARTS, KEY_STARTS = [0, 3, 3, 8, 10, 12], [0, 3, 4, 6, 11, 11]  # equal, no query, longer, shorter, no key
 
@@ -63,14 +64,43 @@ def test_paged_cache_with_spare_slots():
         assert_close(attend(query, pool, pool, starts([0, 2, 3]), None, 2, 3, **cache), expected)
 
 
+@pytest.mark.parametrize("spoiled", range(4), ids=["query", "key", "value", "gradient"])
+def test_compiled_sequences_keep_a_nan_to_themselves(spoiled):
+    tensors, bounds = torch.randn(4, 5, 2, 8), starts([0, 2, 5])
+    tensors[spoiled, 0] = torch.nan
+
+    def output_and_gradients(attend):
+        leaves = [tensor.clone().requires_grad_() for tensor in tensors[:3]]
+        output = attend(*leaves, bounds, bounds, 3, 3)
+        return torch.stack([output, *torch.autograd.grad(output, leaves, tensors[3])])
+
+    results = output_and_gradients(torch.compile(varlen_attn, backend="aot_eager", fullgraph=True))
+    assert results[:, :2].isnan().any() and results[:, 2:].isfinite().all()
+    assert_close(results, output_and_gradients(varlen_attn), equal_nan=True)
+
+
+def test_compiled_under_autocast_and_checkpointing_with_changing_sizes():
+    def attend(x, bounds):
+        with torch.autocast("cpu"):
+            return checkpoint(varlen_attn, x, x, x, bounds, bounds, 4, 4, use_reentrant=False)
+
+    compiled = torch.compile(attend, backend="aot_eager", fullgraph=True, dynamic=True)
+    for bounds in ([0, 2, 5], [0, 4, 6, 7]):
+        x = torch.randn(bounds[-1], 2, 8, requires_grad=True)
+        outputs = [function(x, starts(bounds)) for function in (compiled, attend)]
+        assert_close(*outputs)
+        assert_close(*(torch.autograd.grad(output.sum(), x) for output in outputs), rtol=0.05, atol=0.05)
+
+
 def test_padding_is_zero_and_bad_starts_are_named():
     x = torch.randn(5, 2, 8)
     padded = varlen_attn(x, x, x, starts([0, 3]), starts([0, 3]), 3, 3)
     assert_close(padded[:3], varlen_attn(x[:3], x[:3], x[:3], starts([0, 3]), starts([0, 3]), 3, 3))
     assert not padded[3:].any()
-    for bad in ([0, 4, 2], [0, 2, 6]):
+    compiled = torch.compile(varlen_attn, backend="eager", fullgraph=True)
+    for attend, bad in itertools.product((varlen_attn, compiled), ([0, 4, 2], [0, 2, 6])):
         with pytest.raises(ValueError, match="cu_seq_q must rise from 0 to at most 5"):
-            varlen_attn(x, x, x, starts(bad), starts([0, 2, 5]), 3, 3)
+            attend(x, x, x, starts(bad), starts([0, 2, 5]), 3, 3)
 
 
 @pytest.mark.skipif(not hasattr(varlen_attn, "__wrapped__"), reason="torch has no kernel of its own")

@@ -39,7 +39,17 @@ def apply(edits: Edits) -> None:
             forget_modules()
         register(device_type, module)
 
+    def keep_ours_from_meshes(get_handle: Any) -> Any:
+        """DTensor takes a module with `set_rng_state` for one like CUDA's, whose state is a seed and an offset."""
+
+        def _get_device_handle(*args: Any, **kwargs: Any) -> Any:
+            handle = get_handle(*args, **kwargs)
+            return None if handle is _device else handle
+
+        return _get_device_handle
+
     edits.set(torch, "_register_device_module", register_or_give_way)
+    edits.wrap(torch.distributed.device_mesh, "_get_device_handle", keep_ours_from_meshes)
 
 
 def check() -> None:

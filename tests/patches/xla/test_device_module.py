@@ -67,6 +67,18 @@ def test_checkpoint_replays_dropout(setting):
     assert len(set(masks)) == len(masks)  # restoring the state must not make later steps repeat
 
 
+def test_dtensor_does_not_take_the_generator_for_cudas():
+    from torch.distributed.tensor import DeviceMesh, _random
+    from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
+
+    os.environ["CPU_NUM_DEVICES"] = "2"
+    xr.use_spmd()
+    mesh = DeviceMesh("xla", [0, 1], _init_backend=False)
+    assert not _random.is_rng_supported_mesh(mesh)
+    if torch.__version__.startswith("2.5."):  # which would seed each rank here, through a process group
+        parallelize_module(torch.nn.Linear(2, 2).to("xla"), mesh, ColwiseParallel())
+
+
 def test_a_program_can_still_register_a_module():
     ours = torch.get_device_module("xla")
     torch._register_device_module("xla", torch_xla)

@@ -11,10 +11,11 @@ from torch.distributed import AllreduceOptions, ReduceOp
 
 def average_by_summing(original: Any) -> Any:
     def allreduce(group: Any, *args: Any, **kwargs: Any) -> Any:
-        asked = _reduction(args)
-        if asked is None or asked != ReduceOp.AVG or not _is_gloo(group, args[0][0]):
+        given = _by_position(args, kwargs)
+        asked = _reduction(given)
+        if asked is None or asked != ReduceOp.AVG or not _is_gloo(group, given[0][0]):
             return original(group, *args, **kwargs)
-        tensors, options = args
+        tensors, options = given
         if not all(tensor.is_floating_point() or tensor.is_complex() for tensor in tensors):
             return original(group, *args, **kwargs)
         work = original(group, tensors, _options(type(options), ReduceOp.SUM, options))
@@ -28,28 +29,44 @@ def average_by_summing(original: Any) -> Any:
 
 def scatter_the_reduction(original: Any) -> Any:
     def reduce_scatter(group: Any, *args: Any, **kwargs: Any) -> Any:
-        asked = _reduction(args)
+        given = _by_position(args, kwargs)
+        asked = _reduction(given)
         if asked is None or asked == ReduceOp.SUM:
             return original(group, *args, **kwargs)
-        outputs, inputs = ([side] if isinstance(side, torch.Tensor) else side for side in args[:2])
-        if not _is_gloo(group, inputs[0]):
+        outputs, inputs = ([side] if isinstance(side, torch.Tensor) else side for side in given[:2])
+        if not _is_gloo(group, outputs[0]):
             return original(group, *args, **kwargs)
-        for output, whole in zip(outputs, inputs):
-            if output.numel() * group.size() != whole.numel():
-                raise ValueError(f"Cannot scatter {whole.numel()} values to {group.size()} ranks of {output.numel()}.")
-        for output, whole in zip(outputs, inputs):
-            op, reduced = asked, whole.detach().flatten().clone()
+        shares = [_shares(group, output, whole) for output, whole in zip(outputs, inputs)]
+        for output, parts in zip(outputs, shares):
+            op, reduced = asked, torch.cat(parts)
             if asked == ReduceOp.PREMUL_SUM:
                 op, reduced = ReduceOp.SUM, reduced * asked.__getstate__()[1]
-            group.allreduce([reduced], _options(AllreduceOptions, op, args[2])).wait()
-            output.data.copy_(reduced.view(group.size(), *output.shape)[group.rank()])
+            group.allreduce([reduced], _options(AllreduceOptions, op, given[2])).wait()
+            output.data.copy_(reduced.split([len(part) for part in parts])[group.rank()].view(output.shape))
         return _finished(outputs)
 
     return reduce_scatter
 
 
+def _shares(group: Any, output: torch.Tensor, whole: Any) -> list[torch.Tensor]:
+    """Each rank's part of the input, flat. The input is one tensor, or a list with one for each rank."""
+    if isinstance(whole, torch.Tensor):
+        if output.numel() * group.size() != whole.numel():
+            raise ValueError(f"Cannot scatter {whole.numel()} values to {group.size()} ranks of {output.numel()}.")
+        whole = whole.reshape(group.size(), output.numel())
+    elif len(whole) != group.size() or whole[group.rank()].numel() != output.numel():
+        raise ValueError(f"The list must have a tensor for each of {group.size()} ranks, of the size of its output.")
+    return [part.detach().flatten() for part in whole]
+
+
+def _by_position(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """The outputs, the inputs, then the options. The tensors' keywords differ between methods and releases."""
+    if not kwargs:
+        return args
+    return *args, *(kwargs[name] for name in sorted(kwargs, key=lambda name: (name == "opts", "output" not in name)))
+
+
 def _reduction(args: tuple[Any, ...]) -> Any:
-    """`torch.distributed` passes the options last, by position."""
     return getattr(args[-1], "reduceOp", None) if args else None
 
 

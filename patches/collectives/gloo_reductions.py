@@ -18,8 +18,8 @@ def apply(edits: Edits) -> None:
     # The methods, not the functions of `torch.distributed`: torch.compile knows those by identity.
     edits.wrap(ProcessGroup, "allreduce", _gloo.average_by_summing)
     edits.wrap(ProcessGroup, "allreduce_coalesced", _gloo.average_by_summing)
-    edits.wrap(ProcessGroup, "_reduce_scatter_base", _gloo.scatter_the_reduction)
-    edits.wrap(ProcessGroup, "reduce_scatter_tensor_coalesced", _gloo.scatter_the_reduction)
+    for method in ("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_tensor_coalesced"):
+        edits.wrap(ProcessGroup, method, _gloo.scatter_the_reduction)
     edits.on_revert(_gloo.functional_kernels()._destroy)
 
 

@@ -41,6 +41,17 @@ def test_coalesced_averages(mesh):
         assert_close(part, whole.chunk(2)[rank])
 
 
+@on_ranks(2)
+def test_a_list_of_parts_and_options_by_keyword(mesh):
+    inputs, rank, options = torch.randn(2, 2, 3), mesh.get_rank(), dist.ReduceScatterOptions()
+    options.reduceOp = dist.ReduceOp.MAX
+    parts = torch.zeros(3, 3)
+    dist.reduce_scatter(parts[0], list(inputs[rank].clone()), dist.ReduceOp.MAX)
+    dist.group.WORLD._reduce_scatter_base(parts[1], inputs[rank].flatten(), opts=options).wait()
+    dist.group.WORLD.reduce_scatter_tensor_coalesced([parts[2]], [inputs[rank].flatten()], opts=options).wait()
+    assert_close(parts, inputs.amax(0)[rank].expand(3, 3))
+
+
 @pytest.mark.skipif(torch.__version__ >= (2, 9), reason="gloo refuses a scaled sum here")
 @on_ranks(2)
 def test_a_scaled_sum_is_scaled(mesh):

@@ -67,7 +67,7 @@ def check(mesh: Any) -> None:
     from torch.distributed._composable.fsdp import fully_shard
     from torch.distributed.device_mesh import init_device_mesh
 
-    from ._training import gradients
+    from ._checks import gradients
 
     hybrid = init_device_mesh("cpu", (1, 2), mesh_dim_names=("replicate", "shard"))
     found, total = gradients(fully_shard(torch.nn.Linear(4, 4), mesh=hybrid), mesh.get_rank(), 2)

@@ -70,7 +70,7 @@ def check(mesh: Any) -> None:
     import torch
     from torch.distributed._composable.fsdp import fully_shard
 
-    from ._training import gradients
+    from ._checks import gradients
 
     layer = fully_shard(torch.nn.Linear(4, 4), mesh=mesh)
     layer.set_reshard_after_forward(True)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
 import torch_xla.runtime as xr
 
 from ._tiling import parse
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rich.table import Table
 

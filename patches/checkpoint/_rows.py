@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib
 import inspect
 import sys
 from collections.abc import Callable, Sequence
@@ -14,11 +13,6 @@ from compatpatch import Edits
 from ..moves import Parameter, Row
 from ..moves._parameters import parameters_of
 from ..moves._places import ABSENT, dotted, join, load, peek
-
-
-def lazily(module: str, name: str) -> Callable[..., Any]:
-    """A function of a module in `_backports`, which is imported on the first call."""
-    return lambda *args: getattr(importlib.import_module(f"{__package__}._backports.{module}"), name)(*args)
 
 
 class Computed:

@@ -11,7 +11,7 @@ from compatpatch import Edits, Patch
 from ..moves import Adapted, Parameter, Restored, Table
 from . import BACKPORTS, DCP, WRITE_HELPERS, module
 from ._enums import SerializationFormat
-from ._rows import LaterField, OpenParameter, lazily
+from ._rows import LaterField, OpenParameter
 
 FILES = f"{DCP}.filesystem"
 WRITER, READER = f"{FILES}:_FileSystemWriter", f"{FILES}:FileSystemReader"
@@ -98,7 +98,7 @@ PATCHES = [
             Adapted(
                 f"{DCP}.planner:WriteItem.__init__",
                 "torch 2.8 put `bytes_io_data` before `tensor_data`.",
-                lazily("members", "adapt_write_item_fields"),
+                f"{MEMBERS}:adapt_write_item_fields",
                 write_item_by_position,
             ),
             Restored("BytesIOWriteData", f"{DCP}.planner", MEMBERS),
@@ -129,7 +129,7 @@ PATCHES = [
                 Adapted(
                     f"{FILES}:{name}",
                     "torch 2.7 added `transforms` and `safe_tensors`; 2.8 made the second `serialization_format`.",
-                    lazily("writing", f"adapt{name}"),
+                    f"{BACKPORTS}.writing:adapt{name}",
                     example,
                 )
                 for name, example in (

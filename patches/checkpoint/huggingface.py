@@ -7,7 +7,7 @@ import inspect
 import json
 from typing import Any
 
-from compatpatch import Edits, Patch
+from compatpatch import Edits, Patch, Unavailable
 
 from ..moves import Adapted, Module, Renamed, Restored, Table
 from . import DCP, module
@@ -57,8 +57,6 @@ def check_storage() -> None:
 
 def _need_safetensors(storage: object) -> None:
     from importlib.util import find_spec
-
-    from compatpatch import Unavailable
 
     if type(storage).__module__.startswith("torch.") and not find_spec("safetensors"):
         raise Unavailable("torch's own Hugging Face storage needs the safetensors package")

@@ -7,7 +7,6 @@ from typing import Any
 from compatpatch import Edits, Patch
 
 from . import DCP, module
-from ._rows import lazily
 
 _OLD_PROPERTIES = 5
 
@@ -79,6 +78,12 @@ def lacks_rank_local_metadata() -> bool:
     return not hasattr(module("filesystem"), "CURRENT_DCP_VERSION")
 
 
+def read_rank_local_metadata(edits: Edits) -> None:
+    from ._backports import rank_local
+
+    rank_local.install(edits)
+
+
 def check_rank_local_metadata() -> None:
     from ._checks import scratch_folder
 
@@ -116,7 +121,7 @@ PATCHES = [
         target=DCP,
         gate={"torch": "<2.9"},
         probe=lacks_rank_local_metadata,
-        apply=lazily("rank_local", "install"),
+        apply=read_rank_local_metadata,
         check=check_rank_local_metadata,
     ),
 ]

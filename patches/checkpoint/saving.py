@@ -8,7 +8,6 @@ from compatpatch import Edits, Patch
 
 from ..moves import Adapted, Parameter, Restored, Table
 from . import BACKPORTS, DCP, module
-from ._rows import lazily
 
 SAVER, LOADER = f"{DCP}.state_dict_saver", f"{DCP}.state_dict_loader"
 _SNAPSHOT = "checkpoint.async-snapshot"
@@ -108,7 +107,7 @@ PATCHES = [
             Restored("DefaultStager StagingOptions", f"{DCP}.staging", f"{BACKPORTS}.staging"),
             Restored("close", f"{DCP}.staging:BlockingAsyncStager", f"{BACKPORTS}.members"),
             *(
-                Adapted(f"{home}:{name}", change, lazily("saving", f"adapt_{name}"), _takes_no_dist, lacks="no_dist")
+                Adapted(f"{home}:{name}", change, f"{BACKPORTS}.saving:adapt_{name}", _takes_no_dist, lacks="no_dist")
                 for home, name, change in (
                     (SAVER, "save", "torch 2.7 added `no_dist`."),
                     (LOADER, "load", "torch 2.7 added `no_dist`."),

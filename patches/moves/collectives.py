@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from ..checks import on_ranks
+from ..collectives import C10D
 from . import Moved, Renamed, Table
 
 DISTRIBUTED = "torch.distributed"
-C10D, FUNCTIONAL = f"{DISTRIBUTED}.distributed_c10d", f"{DISTRIBUTED}._functional_collectives"
+FUNCTIONAL = f"{DISTRIBUTED}._functional_collectives"
 _FUNCTIONAL_NAMES = {
     "all_gather_tensor": "all_gather_single",
     "all_gather_tensor_autograd": "all_gather_single_autograd",

@@ -22,7 +22,9 @@ def test_each_name_that_counts_as_covered_is_there():
     warnings.simplefilter("ignore")
     patched = census(PACKAGE)[RELEASE].patched
     named = [place for place, entry in patched.items() if entry.patches]
-    absent = [place for place in named if load(place) is ABSENT]
+    for place in named:  # all first: a patch may supply a name in one module on the import of another
+        load(place)
+    absent = [place for place in named if peek(place) is ABSENT]
     assert named and not absent, f"{absent[:10]}: python -m tools.census record"
 
 

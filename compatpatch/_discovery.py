@@ -48,21 +48,48 @@ def modules_below(package: str = BUILT_IN) -> Iterator[Source]:
 
 
 def plugins() -> Iterator[Source]:
-    from importlib import metadata
-
     def load(point: Any) -> list[Patch]:
         patches = _declared_in(point.load())
         if not patches:
             raise UsageError(f"{point.value} is no Patch or list of them, and has neither PATCH nor PATCHES.")
         return patches
 
-    points = {}
+    def refuse(error: Exception) -> list[Patch]:
+        raise UsageError(f"its entry points cannot be read ({one_line(error)})")
+
+    loaders: dict[tuple[str, str], Callable[[], list[Patch]]] = {}
+    for name, distribution in _plugin_distributions().items():
+        try:
+            points = [point for point in distribution.entry_points if point.group == ENTRY_POINT_GROUP]
+            loaders.update({(point.name, point.value): functools.partial(load, point) for point in points})
+        except Exception as error:
+            loaders[name, ""] = functools.partial(refuse, error)
+    for key in sorted(loaders):
+        yield Source("plugin", key[0], loaders[key])
+
+
+def plugin_versions() -> dict[str, str | None]:
+    return {name: _metadata(each, "Version") for name, each in _plugin_distributions().items()}
+
+
+@functools.cache
+def _plugin_distributions() -> dict[str, Any]:
+    from importlib import metadata
+
+    found: dict[str, Any] = {}
     for distribution in metadata.distributions():
         with contextlib.suppress(Exception):  # another package's damaged metadata is not our failure
             if ENTRY_POINT_GROUP in (distribution.read_text("entry_points.txt") or ""):  # far quicker than parsing
-                points.update({(p.name, p.value): p for p in distribution.entry_points if p.group == ENTRY_POINT_GROUP})
-    for key in sorted(points):
-        yield Source("plugin", key[0], functools.partial(load, points[key]))
+                name = _metadata(distribution, "Name") or f"unnamed-{len(found)}"
+                found.setdefault(name, distribution)  # of two versions, the first on the path is the one imported
+    return found
+
+
+def _metadata(distribution: Any, field: str) -> str | None:
+    try:
+        return distribution.metadata.get(field)
+    except Exception:  # an image may have stripped it
+        return None
 
 
 def _declared_in(loaded: Any) -> list[Patch]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from . import __version__, _installed, patches
-from ._discovery import NO_TARGET
+from ._discovery import NO_TARGET, plugin_versions
 from ._engine import Engine
 from ._patch import State
 
@@ -22,13 +22,14 @@ def facts(engine: Engine) -> dict[str, Any]:
     }
     off = engine.selection.reasons_off(engine.catalogue)
     gates = {patch.id: engine.gate(patch, versions).state for patch in catalogue}
-    words = {patch_id: "on" if state is State.WAITING else state.value for patch_id, state in gates.items()}
+    words = {patch_id: "enabled" if state is State.WAITING else state.value for patch_id, state in gates.items()}
     return {
         "compatpatch": f"{__version__} (patches {_source_digest()})",
         "versions": versions,
+        "plugins": plugin_versions(),
         "strict": engine.selection.settings.strict,
         # Turning off a patch that the gate rejects anyway changes nothing.
-        "patches": {i: "disabled" if word == "on" and i in off else word for i, word in words.items()},
+        "patches": {i: "disabled" if word == "enabled" and i in off else word for i, word in words.items()},
     }
 
 
@@ -37,7 +38,8 @@ def to_compare(engine: Engine) -> dict[str, str]:
     known = facts(engine)
     failed = {status.id: "failed" for status in engine.statuses() if status.state is State.FAILED}
     settings = {"compatpatch": known["compatpatch"], "strict mode": "on" if known["strict"] else "off"}
-    return {**settings, **{f"{p} version": str(v) for p, v in known["versions"].items()}, **known["patches"], **failed}
+    versions = {f"{name} version": str(version) for name, version in {**known["plugins"], **known["versions"]}.items()}
+    return {**settings, **versions, **known["patches"], **failed}
 
 
 def digest(data: object) -> str:

@@ -122,7 +122,9 @@ def test_the_fingerprint_follows_settings_and_versions_but_not_imports(sandbox):
     others.append(sandbox.python(program % "pass", COMPATPATCH_STRICT="1").stdout)
     sandbox.write("toy/__init__.py", "__version__ = '1.6'\n")
     others.append(sandbox.python(program % "pass").stdout)
-    assert len({plain, *others}) == 4
+    sandbox.write("toy_patches-1.0.dist-info/METADATA", "Name: toy_patches\nVersion: 1.1\n")
+    others.append(sandbox.python(program % "pass").stdout)
+    assert len({plain, *others}) == 5
 
 
 def test_a_closed_pipe_ends_it_quietly(sandbox):

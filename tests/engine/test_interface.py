@@ -1,5 +1,7 @@
 """The public interface, the environment variables and plug-ins, each in a fresh interpreter."""
 
+import sys
+
 import pytest
 
 import compatpatch
@@ -112,6 +114,14 @@ def test_a_broken_plugin_shows_as_failed_and_stops_nothing(sandbox, source, caus
     result = sandbox.python(ANSWER + "; print(*[(s.state.value, s.reason) for s in compatpatch.status('plugin.*')])")
     assert result.stdout.startswith("42\n('failed'") and cause in result.stdout
     assert result.stderr.count("PatchWarning") == 1
+
+
+@pytest.mark.skipif(sys.version_info < (3, 10), reason="Python 3.9 parses entry points in another way")
+def test_so_does_one_whose_entry_points_are_damaged(sandbox):
+    toy.install(sandbox)
+    sandbox.metadata("broken", "1.0", "[compatpatch.patches]\nno equals sign\n")
+    result = sandbox.python(ANSWER)
+    assert result.stdout == "42\n" and "plugin.broken failed" in result.stderr
 
 
 def test_a_plugin_may_require_the_patch_of_a_later_one(sandbox):

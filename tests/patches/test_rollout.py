@@ -1,17 +1,22 @@
 """What a platform team does with the package, on real wheels."""
 
+import gc
 import importlib
 import json
+import multiprocessing
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 import torch
 
 import compatpatch
+from compatpatch._agreement import compare
 from compatpatch.patches.checks import on_ranks
+from compatpatch.testing import run_isolated
 from tests.patches.stack import only_on
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
@@ -35,18 +40,41 @@ def test_ranks_agree_or_all_raise_the_same_error(mesh):
     if rank in (1, 3):
         compatpatch.revert("dtensor.tuple-children")
         compatpatch.check_ranks_agree(pair)
-    assert "dtensor.tuple-children: on on ranks 0, 2; disabled on ranks 1, 3" in message_of()
+    assert "dtensor.tuple-children: enabled on ranks 0, 2; disabled on ranks 1, 3" in message_of()
 
     compatpatch.apply()
     fields = {"summary": "", "symptom": "", "target": "torch", "check": print}
     compatpatch.register(compatpatch.Patch(id="test.flaky", apply=lambda edits: 1 / (rank - 2), **fields))
-    assert message_of().splitlines()[1:] == ["  test.flaky: on on ranks 0-1, 3; failed on ranks 2"]
+    assert message_of().splitlines()[1:] == ["  test.flaky: enabled on ranks 0-1, 3; failed on rank 2"]
 
-    if rank == 3:
-        torch.distributed.barrier()
-    assert message_of(timeout=5) == "Ranks 3 did not call check_ranks_agree() within 5 s."
     if rank != 3:
-        torch.distributed.barrier()
+        assert message_of(timeout=5) == "Rank 3 did not call check_ranks_agree() within 5 s."
+    torch.distributed.barrier()
+    compatpatch.revert("test.flaky")
+    compatpatch.check_ranks_agree()
+
+
+def test_the_rank_that_hosts_the_store_stays_until_the_others_have_the_error():
+    ours, theirs = multiprocessing.Pipe()
+
+    def host():
+        store = torch.distributed.TCPStore("127.0.0.1", 0, 2, is_master=True, wait_for_workers=False)
+        ours.send(store.port)
+        with pytest.raises(compatpatch.RanksDisagree):
+            compare(store, 0, [0, 1], {"patch": "enabled"}, 60)
+
+    def slow_reader():
+        store = torch.distributed.TCPStore("127.0.0.1", theirs.recv(), 2)
+
+        class Slow:
+            def __getattr__(self, operation):
+                time.sleep(0.5 if operation == "get" else 0)
+                return getattr(store, operation)
+
+        with pytest.raises(compatpatch.RanksDisagree, match="disabled on rank 1"):
+            compare(Slow(), 1, [0, 1], {"patch": "disabled"}, 60)
+
+    run_isolated([lambda: (host(), gc.collect()), slow_reader])
 
 
 def test_the_check_across_ranks_needs_a_process_group():

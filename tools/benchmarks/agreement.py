@@ -74,12 +74,14 @@ class Rank:
         return request
 
 
-def simulate(facts: Sequence[Mapping[str, str] | None], seconds: float = 120) -> list[Rank]:
+def simulate(
+    facts: Sequence[Mapping[str, str] | None], seconds: float = 120, store: MemoryStore | None = None
+) -> list[Rank]:
     """Run the comparison with these facts, one table a rank. A rank with None does not come."""
-    store = MemoryStore()
+    shared = store or MemoryStore()
 
     def run(number: int, own: Mapping[str, str]) -> Rank:
-        rank = Rank(store)
+        rank = Rank(shared)
         try:
             compare(rank, number, range(len(facts)), own, seconds)
         except compatpatch.RanksDisagree as error:
@@ -87,7 +89,8 @@ def simulate(facts: Sequence[Mapping[str, str] | None], seconds: float = 120) ->
         return rank
 
     with ThreadPoolExecutor(len(facts)) as pool:
-        running = [pool.submit(run, number, own) for number, own in enumerate(facts) if own is not None]
+        # The first rank comes last, which costs the others most: they join one round, and then the one that it opens.
+        running = [pool.submit(run, number, own) for number, own in reversed(list(enumerate(facts))) if own is not None]
         return [future.result() for future in running]
 
 

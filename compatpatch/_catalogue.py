@@ -53,14 +53,15 @@ class Catalogue:
             place(patch, ())
         self._patches.update(ordered)
 
-    def choose(self, patterns: Patterns) -> set[str]:
+    def choose(self, patterns: Patterns, *, or_meant: Iterable[str] = ()) -> set[str]:
         """Return the ids that match. Raises for a pattern that matches none."""
         chosen: set[str] = set()
         for pattern in as_patterns(patterns):
             ids = self.matching(pattern)
             if not ids and pattern != "*":
                 areas = {patch_id.partition(".")[0] + ".*" for patch_id in self._patches}
-                raise UsageError(f"No patch matches {pattern!r}.{did_you_mean(pattern, [*self._patches, *areas])}")
+                hint = did_you_mean(pattern, [*self._patches, *areas, *or_meant])
+                raise UsageError(f"No patch matches {pattern!r}.{hint}")
             chosen.update(ids)
         return chosen
 

@@ -26,9 +26,13 @@ def engine() -> Engine:
         if settings.log_level is not None:
             show_messages(settings.log_level)
         _engine = Engine(_startup.watcher, settings, tested_versions())
-        add_all(_engine.add, modules_below())
-        if not settings.all_disabled:  # which must also rescue a job from a plug-in that hangs
-            add_all(_engine.add, plugins())
+        try:
+            add_all(_engine.add, modules_below())
+            if not settings.all_disabled:  # which must also rescue a job from a plug-in that hangs
+                add_all(_engine.add, plugins())
+        except BaseException:  # after Ctrl-C in a notebook, half an engine would silently apply nothing
+            _engine = None
+            raise
         _warn_of_unknown_ids(_engine, settings)
         if _startup.all_requested:
             _engine.select(_engine.selection.turn_on(_engine.catalogue, "*"), late=False)
@@ -39,6 +43,6 @@ def _warn_of_unknown_ids(loaded: Engine, settings: Settings) -> None:
     for variable, patterns in ((DISABLE, settings.disable), (ONLY, settings.only)):
         for pattern in patterns:
             try:
-                loaded.catalogue.choose(pattern)
+                loaded.catalogue.choose(pattern, or_meant=("true", "false"))
             except UsageError as error:
                 warn(f"{variable}: {error}")

@@ -30,14 +30,31 @@ class Settings:
 
     @classmethod
     def read(cls, environment: Mapping[str, str]) -> Settings:
+        _warn_of_misspelt_names(environment)
         # `docker run --env-file` keeps quotes as part of the value.
         disable, only, strict, log = (
             environment.get(name, "").strip().strip("'\"").strip().lower() for name in (DISABLE, ONLY, STRICT, LOG)
         )
+        if only == "none":  # which may mean no patch, or no choice
+            warn(f"{ONLY}='none' is ignored. To turn every patch off, set {DISABLE}=1.")
         return cls(_patterns(disable), _patterns(only), _is_strict(strict), _log_level(log))
 
 
+def _warn_of_misspelt_names(environment: Mapping[str, str]) -> None:
+    known = {name.partition("_")[2]: name for name in (DISABLE, ONLY, STRICT, LOG)}
+    for name in environment:
+        prefix, _, rest = name.strip().upper().partition("_")
+        if prefix == "COMPATPATCH" and name not in known.values():
+            from difflib import get_close_matches
+
+            # Names that are like none of ours belong to wrapper scripts and other tools.
+            for meant in get_close_matches(rest.partition("_")[0], known, n=1, cutoff=0.7):
+                warn(f"{name} is ignored. Did you mean {known[meant]!r}?")
+
+
 def _patterns(value: str) -> tuple[str, ...]:
+    if value[:1] + value[-1:] in ("[]", "()"):  # a list, as a template engine prints it
+        value = value[1:-1]
     if value in _FALSE:
         return ()
     if value in (*_TRUE, "all"):

@@ -66,6 +66,9 @@ def test_strict_apply_raises_for_a_patch_that_failed_earlier(sandbox):
         *(("DISABLE", on, 41) for on in ("1", " TRUE ", "yes", "On", "all", '"true"', "true\r")),
         *(("DISABLE", off, 42) for off in ("", "0", "False", " no", "OFF", "dtensor.*")),
         *(("DISABLE", ids, 41) for ids in ("TOY.Answer", "dtensor.* , toy.*", "dtensor.* toy.answer", "'toy.*',")),
+        *(("DISABLE", listed, 41) for listed in ("['dtensor.*', 'toy.answer']", "[dtensor.* toy.answer]")),
+        ("DISABLE", "[]", 42),
+        ("STACKS", "another tool's", 42),
         ("ONLY", "toy.*", 42),
         ("ONLY", "dtensor.*", 41),
     ],
@@ -78,12 +81,48 @@ def test_selection_by_environment_is_silent_and_takes_any_spelling(sandbox, vari
 
 @pytest.mark.parametrize(
     ("variable", "value", "nearest"),
-    [("DISABLE", "toy.anser", "toy.answer"), ("STRICT", "ture", "true"), ("LOG", "debgu", "debug")],
+    [
+        ("DISABLE", "toy.anser", "toy.answer"),
+        ("DISABLE", "ture", "true"),
+        ("STRICT", "ture", "true"),
+        ("LOG", "debgu", "debug"),
+        ("DISABLED", "1", "COMPATPATCH_DISABLE"),
+        ("LOG_LEVEL", "info", "COMPATPATCH_LOG"),
+        ("strict", "1", "COMPATPATCH_STRICT"),
+    ],
 )
 def test_a_mistyped_setting_warns_with_the_nearest(sandbox, variable, value, nearest):
     toy.install(sandbox)
     result = sandbox.python(ANSWER, **{f"COMPATPATCH_{variable}": value})
     assert result.stdout == "42\n" and f"Did you mean {nearest!r}?" in result.stderr
+
+
+def test_only_none_is_ambiguous_and_says_so(sandbox):
+    toy.install(sandbox)
+    result = sandbox.python(ANSWER, COMPATPATCH_ONLY="None")
+    assert result.stdout == "42\n" and "set COMPATPATCH_DISABLE=1" in result.stderr
+
+
+def test_an_interrupt_while_the_catalogue_loads_does_not_leave_the_patches_off(sandbox):
+    toy.install(sandbox)
+    sandbox.write("torch_xla/__init__.py")
+    sandbox.plugin(
+        """
+        import os, toy_patches
+        PATCH = toy_patches.patch("toy.second")
+        if os.environ.pop("INTERRUPT", None):
+            raise KeyboardInterrupt
+        """,
+        name="slow",
+    )
+    program = """
+        import compatpatch.auto, contextlib
+        with contextlib.suppress(KeyboardInterrupt):
+            import torch_xla
+        import torch_xla, toy
+        print(toy.ANSWER)
+    """
+    assert sandbox.python(program, INTERRUPT="1").stdout == "42\n"
 
 
 def test_the_log_level_shows_what_is_applied(sandbox):

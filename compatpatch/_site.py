@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import site
+import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -22,6 +24,10 @@ _TEXT = f"# Written by `compatpatch enable`. To undo, delete this file.\nimport 
 
 
 def enable() -> Path:
+    if not _is_installed_here():
+        raise UsageError(
+            f"{sys.executable} finds compatpatch only through PYTHONPATH or this folder. Install it first."
+        )
     installed_in = Path(__file__).resolve().parent.parent
     file = (installed_in if installed_in in _site_folders() else Path(sysconfig.get_path("purelib"))) / _NAME
     draft = file.with_suffix(f".{os.getpid()}.tmp")  # a Python that starts meanwhile must not read half of it
@@ -44,6 +50,12 @@ def disable() -> list[Path]:
         except OSError as error:
             raise UsageError(f"cannot remove {file}: {error.strerror}. Set COMPATPATCH_DISABLE=1 instead.") from None
     return files
+
+
+def _is_installed_here() -> bool:
+    """Whether a Python that a daemon starts, with other variables and in another folder, would find the package."""
+    program = "import sys; sys.path[:] = filter(None, sys.path); import compatpatch.auto"
+    return subprocess.run([sys.executable, "-E", "-c", program], capture_output=True).returncode == 0
 
 
 def _site_folders() -> list[Path]:

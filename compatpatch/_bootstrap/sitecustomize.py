@@ -26,7 +26,15 @@ def _turn_on() -> None:
         __import__("compatpatch.auto")
     except ImportError as error:
         if any(os.path.isdir(os.path.join(entry, "torch")) for entry in sys.path):
-            sys.stderr.write(f"compatpatch: {sys.executable} runs without patches: {error}\n")
+            sys.stderr.write(f"compatpatch: {sys.executable} has torch but cannot get the patches: {error}\n")
+            if _is_true("COMPATPATCH_STRICT") and not _is_true("COMPATPATCH_DISABLE"):
+                sys.stderr.flush()
+                os._exit(1)  # `site` would swallow an exception
+
+
+def _is_true(variable: str) -> bool:
+    """As in `compatpatch._settings`, which this Python cannot import."""
+    return os.environ.get(variable, "").lower().strip("'\" \t\r\n") in ("1", "true", "t", "yes", "y", "on", "all")
 
 
 _start()

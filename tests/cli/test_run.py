@@ -62,3 +62,39 @@ def test_a_command_that_cannot_run_exits_as_in_a_shell(sandbox):
     assert run(sandbox, "no-such-command").returncode == 127
     result = run(sandbox, "./train.py")
     assert result.returncode == 126 and "python ./train.py" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "meant"),
+    [
+        (["A=1", "python", "a b.py"], "env A=1 python 'a b.py'"),
+        (["python train.py"], "python train.py"),
+        (["-m", "train"], "python -m train"),
+    ],
+)
+def test_a_command_in_a_shells_or_pythons_words_gets_the_right_spelling(sandbox, command, meant):
+    assert run(sandbox, *command).stderr.endswith(f"Did you mean: compatpatch run -- {meant}\n")
+
+
+@pytest.mark.parametrize("flags", ["-I", "-uE", "-W ignore -S", "-Xutf8 -E", "-u", "-WIGNORE", "-X IES", "-s"])
+def test_it_warns_exactly_when_pythons_flags_keep_the_patches_out(sandbox, flags):
+    result = run(sandbox, sys.executable, *flags.split(), "-c", IS_ON, "-I")
+    assert result.returncode == 0 and (result.stdout == "False\n") == ("gets no patches" in result.stderr)
+
+
+def test_such_a_flag_is_seen_in_a_scripts_first_line_and_is_an_error_in_strict_mode(sandbox):
+    sandbox.write("train", f"#!{sys.executable} -E\nprint('ran')").chmod(0o755)
+    result = run(sandbox, "./train", COMPATPATCH_STRICT="1")
+    assert (result.returncode, result.stdout) == (2, "") and "with -E" in result.stderr
+
+
+@pytest.mark.parametrize(("strict", "output"), [("", "ran\n"), (" True ", "")])
+def test_a_python_that_has_torch_and_lacks_compatpatch_says_so(sandbox, strict, output):
+    sandbox.write("other/torch/__init__.py")
+    sandbox.write("other/compatpatch/__init__.py", "raise ImportError('not here')")
+    script = f'PYTHONPATH="${{PYTHONPATH%%:*}}:other" exec "{sys.executable}" -c "print(\'ran\')"'
+    result = run(sandbox, "sh", "-c", script, COMPATPATCH_STRICT=strict)
+    assert (result.stdout, bool(result.returncode)) == (
+        output,
+        not output,
+    ) and "cannot get the patches" in result.stderr

@@ -93,3 +93,10 @@ def test_enable_disable_and_uninstall(checkout, tmp_path):
     run(tools / "compatpatch", "enable")
     run("uv", "pip", "uninstall", "-p", tmp_path / "env", "compatpatch")
     assert not starts_patched()
+
+
+def test_enable_refuses_where_other_processes_would_not_find_the_package(checkout, tmp_path):
+    tools = install(tmp_path, "packaging")
+    result = subprocess.run([tools / "python", "-m", "compatpatch", "enable"], cwd=checkout, capture_output=True)
+    assert result.returncode == 2 and b"Install it first" in result.stderr
+    assert not list(tmp_path.rglob("*compatpatch.pth"))

@@ -8,9 +8,10 @@ import re
 from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, Specifier
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from ._errors import UsageError
+from ._versions import parse_version
 
 _LAST = 9999  # later than any real minor, micro or post number
 _OPERATOR_TYPOS = {"": "==", "=": "==", "=>": ">=", "=<": "<=", "<>": "!=", "~": "~=", "^": ">=", "<<": "<", ">>": ">"}
@@ -52,15 +53,6 @@ def decide(package: str, text: str | None, specifier: str, tested: tuple[str, ..
     if any(matches):
         return Decision(Verdict.SELECTED, f"{found} is a pre-release on the edge of {specifier}")
     return Decision(Verdict.REJECTED, f"{found} is outside {specifier}")
-
-
-def parse_version(text: str | None) -> Version | None:
-    """Read a version without its local label. Of a vendor's own spelling, the leading numbers count."""
-    try:
-        return Version((text or "").partition("+")[0])
-    except InvalidVersion:
-        numbers = re.match(r"\s*v?(\d+(\.\d+)+)", text or "")
-        return Version(numbers[1]) if numbers else None
 
 
 def _stands_for(version: Version) -> list[Version]:

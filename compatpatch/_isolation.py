@@ -17,7 +17,8 @@ from ._errors import CompatpatchError, Unavailable, one_line
 
 DEFAULT_SECONDS = 300.0
 _POLL_SECONDS = 0.1
-_in_child = False
+_enclosing_seconds: float | None = None
+"""In a child, the time that it was given."""
 
 
 class ChildFailed(CompatpatchError):
@@ -32,20 +33,26 @@ class ChildHung(ChildFailed):
     """The process ran out of time."""
 
 
-def run_isolated(functions: Sequence[Callable[[], Any]], seconds: float = DEFAULT_SECONDS) -> list[Any]:
+def run_isolated(functions: Sequence[Callable[[], Any]], seconds: float | None = None) -> list[Any]:
     """Run the functions side by side, a process each, and return their results. No process outlives the call.
 
-    The first to fail ends them all and raises `ChildFailed`, or `Unavailable` if that is what it raised.
+    The first to fail ends them all and raises `ChildFailed`, or `Unavailable` if that is what it raised. By default
+    they have as long as the isolated function that calls this, or else five minutes.
     """
+    seconds = (_enclosing_seconds or DEFAULT_SECONDS) if seconds is None else seconds
+    lifelines: list[Connection] = []
     fork = multiprocessing.get_context("fork")
     children: dict[Connection, Any] = {}
     try:
         for function in functions:
             receiver, sender = fork.Pipe(duplex=False)
-            process = fork.Process(target=_child, args=(function, sender, seconds))
+            watched, held = fork.Pipe(duplex=False)
+            lifelines.append(held)
+            process = fork.Process(target=_child, args=(function, sender, seconds, watched, lifelines))
             process.start()
             children[receiver] = process
             sender.close()
+            watched.close()
         results = _collect(children, seconds)
         return [results[receiver] for receiver in children]
     finally:
@@ -55,6 +62,8 @@ def run_isolated(functions: Sequence[Callable[[], Any]], seconds: float = DEFAUL
             process.kill()
             process.join()
             receiver.close()
+        for held in lifelines:
+            held.close()
 
 
 def _collect(children: dict[Connection, Any], seconds: float) -> dict[Connection, Any]:
@@ -84,11 +93,27 @@ def _receive(receiver: Connection, process: Any) -> Any:
     raise ChildCrashed(f"killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with {code}")
 
 
-def _child(function: Callable[[], Any], sender: Connection, seconds: float) -> None:
-    global _in_child
-    if not _in_child:  # one group holds all descendants, so that one signal ends them
+def _end_with_parent(lifeline: Connection) -> None:
+    """Have Linux kill this process group when the pipe's other end closes, however the parent came to its end."""
+    import fcntl
+
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # some sandboxes lack this, and the alarm remains
+            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def _child(
+    function: Callable[[], Any], sender: Connection, seconds: float, lifeline: Connection, parents: list[Connection]
+) -> None:
+    global _enclosing_seconds
+    if _enclosing_seconds is None:  # one group holds all descendants, so that one signal ends them
         os.setpgid(0, 0)
-    _in_child = True
+        _end_with_parent(lifeline)
+    for end in parents:
+        end.close()
+    _enclosing_seconds = seconds
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.alarm(int(seconds) + 10)  # ends this process even if its parent was killed
     outcome: tuple[Exception | None, Any]

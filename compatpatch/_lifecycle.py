@@ -12,9 +12,9 @@ from . import _api
 from ._errors import Unavailable
 from ._isolation import DEFAULT_SECONDS, ChildFailed, run_isolated
 from ._patch import Patch, State, Status
-from ._survey import import_targets
+from ._targets import import_targets, turn_on
 from ._traces import Snapshot
-from ._verification import attempt, check_without, turn_on
+from ._verification import attempt, check_without
 from .patches._stacks import CACHES, USED_BY_CHECKS
 
 Outcome = tuple[State, str, list[str]]

@@ -1,13 +1,13 @@
-"""What `scan` and `explain` share: which recorded releases to answer for, and how to word things."""
+"""Which recorded releases `scan` and `explain` answer for, and what to call them."""
 
 from __future__ import annotations
 
 import argparse
-import re
 from collections.abc import Sequence
 
-from . import _gate, _installed
+from . import _installed
 from ._errors import UsageError
+from ._versions import release_numbers, release_of
 from .patches._stacks import BASE
 from .patches.moves._index import TREES, census, release_key, span
 
@@ -35,14 +35,12 @@ def chosen_releases(options: argparse.Namespace) -> tuple[dict[str, str], list[s
 
 
 def installed_release(package: str) -> str | None:
-    version = _gate.parse_version(_installed.version_of(package)) if _installed.is_installed(package) else None
-    return f"{version.major}.{version.minor}" if version else None
+    numbers = release_numbers(_installed.version_of(package)) if _installed.is_installed(package) else ()
+    return ".".join(map(str, numbers)) or None
 
 
 def _parse(package: str, text: str) -> str:
-    found = re.fullmatch(r"(?:torch(?:[-_]xla)?)?[-= ]*v?(\d{1,4})\.(\d{1,4})(?:[.+a-z][.+\w]*)?", text.strip().lower())
-    recorded = list(census(package))
-    release = f"{int(found[1])}.{int(found[2])}" if found else None
+    release, recorded = release_of(text), list(census(package))
     if release is None or release not in recorded:
         raise UsageError(f"Expected a release of {package} from {recorded[0]} to {recorded[-1]}, got {text!r}.")
     return release
@@ -51,8 +49,3 @@ def _parse(package: str, text: str) -> str:
 def in_words(package: str, releases: Sequence[str]) -> str:
     runs = span(releases, list(census(package)), to=" to ", onwards="", gap=", ")
     return f"{package} {runs}" if releases else f"no recorded release of {package}"
-
-
-def printable(text: str) -> str:
-    """Users' text with its control characters escaped, so that a file's name cannot drive the terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

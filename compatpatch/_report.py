@@ -12,9 +12,9 @@ from typing import Any
 from . import __version__, _installed, _report_text
 from ._engine import Engine
 from ._fingerprint import digest, facts
-from ._gate import parse_version
 from ._patch import State
 from ._upgrade import Upgrade, plan_upgrade
+from ._versions import parse_version, release_numbers
 from .patches._stacks import BASE, OFFICIAL_BUILDS, TESTED, VENDORS
 
 SCHEMA_VERSION = 1
@@ -75,7 +75,7 @@ def build(engine: Engine, torch: str | None) -> Report:
             Row(s.id, s.state, s.reason, s.patch.summary, s.too_late, s.patch.at_risk, s.patch.stand_in)
             for s in sorted(statuses, key=lambda status: status.id)
         ),
-        upgrade=plan_upgrade(engine, statuses, torch) if torch else None,
+        upgrade=plan_upgrade(engine, statuses, torch) if torch is not None else None,
     )
 
 
@@ -94,23 +94,24 @@ def _is_tested(versions: Mapping[str, str | None]) -> tuple[bool, str]:
     parsed = {package: parse_version(text) for package, text in stack.items()}
     if any(parsed == {p: parse_version(v) for p, v in tested.items()} for tested in TESTED.values()):
         return True, "these versions are tested, on CPU"
-    newest = max(_release(tested[BASE]) for tested in TESTED.values())
-    if _release(stack[BASE]) > newest:
+    newest = max(release_numbers(tested[BASE]) for tested in TESTED.values())
+    release = release_numbers(stack[BASE])
+    if release > newest:
         return False, f"{BASE} {stack[BASE]} is newer than any tested, so probes decide"
-    alike = [t for t in TESTED.values() if t.keys() == stack.keys() and _release(t[BASE]) == _release(stack[BASE])]
+    alike = [t for t in TESTED.values() if t.keys() == stack.keys() and release_numbers(t[BASE]) == release]
     nearest = " with ".join(f"{package} {version}" for package, version in alike[-1].items()) if alike else None
     return False, f"the nearest tested stack is {nearest}" if nearest else "no tested stack has these releases"
 
 
 def _vendor_mismatches(versions: Mapping[str, str | None]) -> list[str]:
-    base, problems = _release(versions.get(BASE)), []
+    base, problems = release_numbers(versions.get(BASE)), []
     for vendor in VENDORS:
-        own = _release(versions.get(vendor))
+        own = release_numbers(versions.get(vendor))
         if not base or not own or base == own:
             continue
         name, wanted, built_for = vendor.replace("_", "-"), "{}.{}".format(*base), "{}.{}".format(*own)
         advice = f"Install '{BASE}=={built_for}.*'"
-        if base <= max(_release(stack[vendor]) for stack in TESTED.values() if vendor in stack):
+        if base <= max(release_numbers(stack[vendor]) for stack in TESTED.values() if vendor in stack):
             advice = f"Install '{name}=={wanted}.*', or '{BASE}=={built_for}.*'"
         problems.append(f"{vendor} {versions[vendor]} is built for {BASE} {built_for}, not {versions[BASE]}. {advice}.")
     return problems
@@ -122,8 +123,3 @@ def _stale_metadata(versions: Mapping[str, str | None]) -> list[str]:
         for package, version in versions.items()
         if (listed := _installed.version_in_metadata(package)) and parse_version(listed) != parse_version(version)
     ]
-
-
-def _release(text: str | None) -> tuple[int, ...]:
-    version = parse_version(text)
-    return (version.major, version.minor) if version else ()

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ._patch import State
+from ._printable import printable
 
 if TYPE_CHECKING:
     from ._report import Report, Row
@@ -31,11 +32,10 @@ _LEADING = (State.FAILED, State.ACTIVE, State.UNAVAILABLE)
 
 def lines(report: Report, *, everything: bool, width: int | None = None) -> Iterator[Line]:
     for style, text in _unwrapped(report, everything):
-        printable = re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
-        label = re.match(r" +\S+  +| *", printable)
+        label = re.match(r" +\S+  +| *", printable(text))
         indent = " " * len(label[0] if label else "")
         wrapped = textwrap.wrap(
-            printable,
+            printable(text),
             max(width or _DEFAULT_WIDTH, len(indent) + 20),
             subsequent_indent=indent,
             break_on_hyphens=False,

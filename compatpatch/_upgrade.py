@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from . import _installed, patches
 from ._engine import Engine
 from ._errors import UsageError
 from ._patch import State, Status
+from ._versions import release_numbers, release_of
 from .patches._stacks import BASE, TESTED, VENDORS
 
 MEASURED = Path(patches.__path__[0], "states.json")
@@ -36,10 +36,13 @@ def measured_states() -> dict[str, dict[str, State]]:
 
 
 def parse_release(text: str) -> str:
-    found = re.fullmatch(rf"(?:{BASE})?[-= ]*v?(\d+)\.(\d+)(?:[.+a-z][.+\w]*)?", str(text).strip().lower())
-    if not isinstance(text, str) or not found:  # as a float, 2.10 would be 2.1
+    release = release_of(text) if isinstance(text, str) else None  # as a float, 2.10 would be 2.1
+    if release is None:
         raise UsageError(f"Expected a {BASE} release such as '2.10', got {text!r}.")
-    return f"{int(found[1])}.{int(found[2])}"
+    oldest = min((stack[BASE] for stack in TESTED.values()), key=release_numbers)
+    if release_numbers(release) < release_numbers(oldest):
+        raise UsageError(f"{BASE} {release} is older than {release_of(oldest)}, the oldest supported.")
+    return release
 
 
 def plan_upgrade(engine: Engine, statuses: Sequence[Status], release: str) -> Upgrade:
@@ -47,7 +50,7 @@ def plan_upgrade(engine: Engine, statuses: Sequence[Status], release: str) -> Up
     measured = measured_states()
     # A vendor's package moves with torch.
     versions = dict.fromkeys((BASE, *filter(_installed.is_installed, VENDORS)), f"{release}.0")
-    stacks = [name for name, stack in TESTED.items() if stack[BASE].startswith(f"{release}.")]
+    stacks = [name for name, stack in TESTED.items() if release_of(stack[BASE]) == release]
     fitting = [name for name in stacks if TESTED[name].keys() == versions.keys()]
     groups: dict[bool | None, list[str]] = {True: [], False: [], None: []}
     for status in (status for status in statuses if status.state is State.ACTIVE):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from . import _api
@@ -11,8 +11,9 @@ from ._default import engine
 from ._errors import PatchError, Unavailable
 from ._isolation import ChildCrashed, ChildFailed, ChildHung, run_isolated
 from ._patch import Patch, State
+from ._quiet import quiet
 from ._report import Report, Row
-from ._survey import import_targets, quiet
+from ._targets import import_targets, turn_on
 from .patches._stacks import USED_BY_CHECKS
 
 BROKEN = ("still-broken", "hung", "crashed")
@@ -29,14 +30,17 @@ class Verdict:
     """The check's error in one line, or None if it passed."""
 
 
-def to_verify(report: Report) -> list[Row]:
+def to_verify(report: Report, chosen: Collection[str] | None) -> list[Row]:
+    """A patch that was asked for gets an answer even if it is not active."""
+    if chosen is not None:
+        return [row for row in report.patches if row.id in chosen]
     return [row for row in report.patches if row.state in (State.ACTIVE, State.FAILED)]
 
 
-def prepare(patch_ids: Iterable[str]) -> None:
+def prepare(rows: Iterable[Row]) -> None:
     """Import, unpatched and once, what each fork would otherwise import for itself."""
     _api.revert()
-    patches = [engine().catalogue[patch_id] for patch_id in patch_ids]
+    patches = [engine().catalogue[row.id] for row in rows if row.state is State.ACTIVE]
     with quiet():
         import_targets(patches, also=USED_BY_CHECKS if patches else ())
 
@@ -44,6 +48,10 @@ def prepare(patch_ids: Iterable[str]) -> None:
 def verify(row: Row, seconds: float) -> Verdict:
     if row.state is State.FAILED:
         return Verdict(row.id, "still-broken", None, f"the patch failed: {row.reason}")
+    if row.state is State.NOT_NEEDED:
+        return Verdict(row.id, "not-needed", None, None)
+    if row.state is not State.ACTIVE:
+        return Verdict(row.id, "skipped", None, row.reason)
     patch = engine().catalogue[row.id]
     after = attempt(functools.partial(check_with, patch), seconds)
     if isinstance(after, Unavailable):
@@ -52,12 +60,6 @@ def verify(row: Row, seconds: float) -> Verdict:
     passed = "fixed" if before else "not-needed"
     result = _ENDINGS.get(type(after), "still-broken") if after else passed
     return Verdict(patch.id, result, _first_line(before), _first_line(after))
-
-
-def turn_on(patch_ids: Iterable[str]) -> None:
-    """Apply the patches and what they require, importing their targets."""
-    _api.apply(patch_ids, strict=False)
-    import_targets([status.patch for status in _api.status() if status.state is State.WAITING])
 
 
 def check_without(patch: Patch) -> None:

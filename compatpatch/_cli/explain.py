@@ -8,7 +8,9 @@ import sys
 import textwrap
 
 from .._explain.question import explain
-from .._releases import add_release_options, chosen_releases, installed_release, printable
+from .._printable import printable
+from .._releases import add_release_options, chosen_releases, installed_release
+from .._survey import idle_engine
 from ..patches._stacks import BASE
 from ._output import console
 
@@ -23,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    idle_engine()
     releases, notes = chosen_releases(options)
     installed = installed_release(BASE)
     is_installed = installed is not None and (installed == releases[BASE] or not (options.torch or options.torch_xla))

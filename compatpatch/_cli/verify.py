@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import argparse
 import math
+import os
 import textwrap
 from collections import Counter
 from dataclasses import asdict
 
 from rich.progress import Progress
 
-from .._default import engine
 from .._errors import UsageError
-from .._survey import survey
+from .._printable import printable
+from .._survey import idle_engine, survey
 from .._verification import BROKEN, Verdict, prepare, to_verify, verify
 from ._output import console, print_json
 
@@ -28,13 +29,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if not (math.isfinite(options.timeout) and 0 < options.timeout <= 86400):
         raise UsageError("--timeout must be more than 0 seconds and at most a day.")
-    report = survey()
-    chosen = engine().catalogue.choose(options.patches or "*")
-    problems = report.problems if report.versions else ("No package that compatpatch patches is installed.",)
-    rows = [row for row in to_verify(report) if row.id in chosen]
-    prepare(row.id for row in rows)
-
+    if not hasattr(os, "fork"):
+        raise UsageError("the checks run in forked processes, which this system does not have.")
+    catalogue = idle_engine().catalogue
+    chosen = catalogue.choose(options.patches) if options.patches else None
     out, errors, verdicts = console(), console(stderr=True), []
+    if errors.is_terminal:
+        errors.print("Importing the patches' targets...", style="dim")
+    report = survey()
+    problems = report.problems if report.versions else ("No package that compatpatch patches is installed.",)
+    rows = to_verify(report, chosen)
+    prepare(rows)
+
     width = max((len(row.id) for row in rows), default=0)
     # No thread refreshes the bar: the checks run in forks.
     with Progress(console=errors, transient=True, auto_refresh=False, disable=not errors.is_terminal) as progress:
@@ -43,9 +49,9 @@ def run(options: argparse.Namespace) -> int:
             progress.update(task, description=row.id, refresh=True)
             verdicts.append(verdict := verify(row, options.timeout))
             progress.advance(task)
-            if not options.json:
-                shared = errors.is_terminal and out.is_terminal
-                (errors if shared else out).print(_line(verdict, width), style=_style(verdict), soft_wrap=True)
+            # On a terminal, only the bar's own console can print above it.
+            where = errors if options.json or (errors.is_terminal and out.is_terminal) else out
+            where.print(_line(verdict, width), style=_style(verdict), soft_wrap=True)
 
     ok = not problems and not any(verdict.result in BROKEN for verdict in verdicts)
     if options.json:
@@ -56,14 +62,15 @@ def run(options: argparse.Namespace) -> int:
         for problem in problems:
             out.print(problem, style="red", soft_wrap=True)
         counts = Counter(verdict.result.replace("-", " ") for verdict in verdicts)
-        out.print(", ".join(f"{count} {result}" for result, count in counts.items()) or "No patch is active here.")
+        total = ", ".join(f"{count} {result}" for result, count in counts.items())
+        out.print(total or "No patch is active here. `compatpatch report --all` says why.", soft_wrap=True)
     return 0 if ok else 1
 
 
 def _line(verdict: Verdict, width: int) -> str:
     detail = verdict.with_patch if verdict.result in (*BROKEN, "skipped") else None
     line = f"{verdict.result.replace('-', ' '):<13}{verdict.id:<{width}}  {textwrap.shorten(detail or '', 300)}"
-    return line.rstrip()
+    return printable(line.rstrip())
 
 
 def _style(verdict: Verdict) -> str:

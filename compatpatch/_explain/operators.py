@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import importlib
-import os
-import warnings
 from collections.abc import Mapping
 
 from .. import _api
 from .._errors import UsageError, did_you_mean
-from .._isolation import ChildFailed, run_isolated
-from .._survey import quiet
+from .._isolation import ChildFailed
+from .._quiet import in_quiet_child
 from ..patches._stacks import BASE
 from ..patches.dtensor import DTENSOR
 from . import TURN_ON, Answer, labelled
@@ -34,7 +32,7 @@ def describe(text: str, releases: Mapping[str, str], is_installed: bool, *, must
         ]
         return [Answer("Sharding rule", facts)]
     try:
-        found, hint = run_isolated([lambda: _ask(text)])[0] if hasattr(os, "fork") else _ask(text)
+        found, hint = in_quiet_child(lambda: _ask(text))
     except ChildFailed as error:
         raise UsageError(f"Cannot ask the installed {BASE} about operators: {str(error).splitlines()[0]}") from None
     if not found and must_exist and " " not in text:
@@ -49,11 +47,9 @@ def describe(text: str, releases: Mapping[str, str], is_installed: bool, *, must
 
 def _ask(text: str) -> tuple[list[tuple[str, str, str]], str]:
     """Plain tuples, since reading the class of an explanation would import torch into the parent."""
-    with quiet(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        _api.apply(strict=False)
-        importlib.import_module(DTENSOR)
-        from ..patches.sharding._explain import explain_operator, operator_names
+    _api.apply(strict=False)
+    importlib.import_module(DTENSOR)
+    from ..patches.sharding._explain import explain_operator, operator_names
 
-        found = [(each.operator, each.state, each.detail) for each in explain_operator(text)]
-        return found, "" if found else did_you_mean(text, operator_names())
+    found = [(each.operator, each.state, each.detail) for each in explain_operator(text)]
+    return found, "" if found else did_you_mean(text, operator_names())

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import json
-import os
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 
 from .. import _api, _default, _gate
-from .._isolation import ChildFailed, run_isolated
+from .._isolation import ChildFailed
 from .._patch import Patch, State
+from .._quiet import in_quiet_child
 from .._releases import in_words
-from .._survey import import_targets, quiet
-from .._upgrade import MEASURED
+from .._targets import turn_on
+from .._upgrade import measured_states
+from .._versions import release_of
 from ..patches._stacks import BASE, TESTED
 from ..patches.moves import Table
 from . import TURN_ON, Answer, labelled
@@ -57,11 +56,7 @@ def describe(patch: Patch, releases: Mapping[str, str], is_installed: bool, *, w
     facts += labelled(
         "Changed", [row.describe() for row in patch.rows] if with_rows and isinstance(patch, Table) else []
     )
-    measured = {
-        stack: State(state)
-        for state, stacks in json.loads(MEASURED.read_text("utf-8")).get(patch.id, {}).items()
-        for stack in stacks.split()
-    }
+    measured = measured_states().get(patch.id, {})
     facts += [("Needed", _where_needed(patch, measured))]
     facts += [("Requires", ", ".join(patch.requires))] if patch.requires else []
     facts += [("Upstream", patch.upstream)] if patch.upstream else []
@@ -79,7 +74,7 @@ def describe(patch: Patch, releases: Mapping[str, str], is_installed: bool, *, w
 
 def _where_needed(patch: Patch, measured: Mapping[str, State]) -> str:
     active = [stack for stack in TESTED if measured.get(stack) is State.ACTIVE]
-    if plain := [_release(TESTED[stack][BASE]) for stack in active if len(TESTED[stack]) == 1]:
+    if plain := [str(release_of(TESTED[stack][BASE])) for stack in active if len(TESTED[stack]) == 1]:
         return f"on {in_words(BASE, plain)}."
     gate = " and ".join(f"{package} {specifier}".strip() for package, specifier in patch.gate.items())
     return f"on {', '.join(active) or gate or patch.package}" + (
@@ -87,17 +82,12 @@ def _where_needed(patch: Patch, measured: Mapping[str, State]) -> str:
     )
 
 
-def _release(version: str) -> str:
-    return ".".join(version.split(".")[:2])
-
-
 def _recorded(patch: Patch, releases: Mapping[str, str], measured: Mapping[str, State]) -> tuple[State, str]:
     """For releases that are not installed: the state on a tested stack that has them, or what the gate says."""
     for stack, state in measured.items():
         versions = TESTED.get(stack, {})
-        if patch.package in versions and _release(versions[patch.package]) == releases.get(
-            patch.package, releases[BASE]
-        ):
+        release = releases.get(patch.package, releases[BASE])
+        if patch.package in versions and release_of(versions[patch.package]) == release:
             return state, f"as measured on {stack}."
     for package in releases.keys() & patch.gate.keys():
         verdict, reason = _gate.decide(package, releases[package], patch.gate[package], (), has_probe=False)
@@ -110,15 +100,12 @@ def _trial(patch_id: str) -> tuple[State, str]:
     """What becomes of the patch in a program that imports its target. A child finds out, since that may crash."""
 
     def try_it() -> tuple[State, str]:
-        with quiet(), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            _api.apply(patch_id, strict=False)
-            problems = import_targets([status.patch for status in _api.status() if status.state is State.WAITING])
+        problems = turn_on([patch_id])
         (status,) = _api.status(patch_id)
         return status.state, f"{problems[0] if problems and status.state is State.WAITING else status.reason}."
 
     try:
-        return run_isolated([try_it])[0] if hasattr(os, "fork") else try_it()
+        return in_quiet_child(try_it)
     except ChildFailed as error:
         return State.FAILED, f"importing its target failed: {str(error).splitlines()[0]}"
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._releases import in_words, printable
+from .._printable import printable
+from .._releases import in_words
 from ..patches._stacks import BASE
 from ..patches.moves._drift import COVERED, MISSING, PRESENT, Verdict
 from ..patches.moves._index import census

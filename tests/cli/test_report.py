@@ -136,11 +136,21 @@ def test_a_closed_pipe_ends_it_quietly(sandbox):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [(["reprot"], "Did you mean 'report'?"), (["report", "--torch", "new"], "such as '2.10'"), (["run"], "a command")],
+    [
+        (["reprot"], "Did you mean 'report'?"),
+        (["report", "--torch", "new"], "such as '2.10'"),
+        (["report", "--torch", "2.1"], "torch 2.1 is older than 2.4"),
+        (["run"], "a command"),
+    ],
 )
 def test_bad_arguments_get_one_line(sandbox, arguments, message):
     result = sandbox.cli(*arguments)
     assert result.returncode == 2 and message in result.stderr and result.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize("typed", [" V2.10 ", "2.10.1+cu128", "torch==2.10.*", "2.10.0-rc1"])
+def test_a_release_may_be_typed_as_a_version_or_a_requirement(sandbox, typed):
+    assert as_json(sandbox, "--torch", typed)["upgrade"]["torch"] == "2.10"
 
 
 def test_strict_mode_under_run_does_not_stop_the_report(sandbox):

@@ -1,6 +1,12 @@
+import functools
 import json
+import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
+
+import pytest
 
 from tests import toy
 
@@ -26,6 +32,7 @@ def test_each_result_is_reported_as_json(sandbox):
     result = sandbox.cli("verify", "--json")
     output = json.loads(result.stdout)
     assert (result.returncode, output["ok"], output["schema_version"]) == (1, False, 1)
+    assert "toy.fixed" in result.stderr  # the progress
     assert {row["id"]: row["result"] for row in output["results"]} == {
         "toy.fixed": "fixed",
         "toy.idle": "not-needed",
@@ -50,14 +57,54 @@ def is_running(pid):
         return False
 
 
+def eventually(condition):
+    return any(condition() or time.sleep(0.05) for _ in range(1200))
+
+
 def test_a_check_that_hangs_is_reported_and_leaves_no_process(sandbox):
     toy.install(sandbox, 'patch("toy.hangs", check=lambda: __import__("hangs"))')
     sandbox.write("hangs.py", HANGS)
     result = sandbox.cli("verify", "--timeout", "2")
     assert result.returncode == 1 and result.stdout.startswith("hung")
     pids = [int(file.name[4:]) for file in sandbox.folder.glob("pid-*")]
-    time.sleep(0.2)
-    assert len(pids) == 4 and not any(map(is_running, pids))
+    assert len(pids) == 4 and eventually(lambda: not any(map(is_running, pids)))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_nor_does_ending_the_command_in_the_middle_of_a_check(sandbox, number):
+    toy.install(sandbox, 'patch("toy.hangs", check=lambda: __import__("hangs"))')
+    sandbox.write("hangs.py", HANGS)
+    command = [sys.executable, "-m", "compatpatch", "verify", "--timeout", "600"]
+    heed_interrupts = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores them
+    with subprocess.Popen(command, env=sandbox.environment, cwd=sandbox.folder, preexec_fn=heed_interrupts) as process:
+        assert eventually(lambda: len(list(sandbox.folder.glob("pid-*"))) == 2)
+        process.send_signal(number)
+        assert process.wait(60) == (130 if number == signal.SIGINT else -number)
+    pids = [int(file.name[4:]) for file in sandbox.folder.glob("pid-*")]
+    assert eventually(lambda: not any(map(is_running, pids)))
+
+
+def test_ranks_inside_a_check_get_the_checks_time(sandbox):
+    toy.install(sandbox, 'patch("toy.ranks", check=lambda: __import__("ranks"))')
+    alarm = "lambda: signal.alarm(0)"
+    sandbox.write("ranks.py", f"import signal, compatpatch.testing as t\nassert t.run_isolated([{alarm}])[0] > 5000")
+    assert sandbox.cli("verify", "--timeout", "6000").returncode == 0
+
+
+def test_a_patch_that_is_named_gets_an_answer_even_if_it_is_not_active(sandbox):
+    toy.install(sandbox, EVERY_RESULT)
+    lines = sandbox.cli("verify", "toy.old", "toy.fixed", COMPATPATCH_DISABLE="toy.fixed").stdout.splitlines()
+    assert [" ".join(line.split()) for line in lines[:2]] == [
+        "skipped toy.fixed turned off by COMPATPATCH_DISABLE",
+        "not needed toy.old",
+    ]
+
+
+@pytest.mark.parametrize("command", ["verify", "report"])
+def test_json_stays_whole_beside_a_torch_that_crashes_and_a_plugin_that_prints_and_fails(sandbox, command):
+    sandbox.write("torch/__init__.py", "import os; os.abort()")
+    sandbox.plugin("print('hello'); raise RuntimeError")
+    assert "signal 6" in json.loads(sandbox.cli(command, "--json").stdout)["problems"][0]
 
 
 def test_a_torch_that_cannot_be_imported_is_a_failure(sandbox):

@@ -6,7 +6,7 @@ import pytest
 
 import compatpatch
 from compatpatch import State
-from compatpatch._survey import import_targets
+from compatpatch._targets import import_targets
 from compatpatch._upgrade import measured_states
 from compatpatch.patches._stacks import TESTED
 from compatpatch.testing import Lifecycle, run_isolated

@@ -16,6 +16,7 @@ import sys
 import warnings
 from pathlib import Path
 
+from ..stacks import ON_THE_CPU
 from . import MODES
 from .score import score, write_record
 
@@ -33,6 +34,7 @@ def _parse() -> argparse.Namespace:
     chosen.add_argument("--only", default="", metavar="REGEX", help="the operators whose names match")
     chosen.add_argument("--quick", dest="only", action="store_const", const=_QUICK, help="a few of each family")
     parser.add_argument("--skip", type=int, default=0, help="pass over this many samples of each operator")
+    parser.add_argument("--samples", type=int, default=3, help="take this many of each operator, of at most 60")
     parser.add_argument("--unpatched", action="store_true", help="measure torch as it is")
     parser.add_argument("--record", action="store_true", help="make this torch, unpatched, the one to score against")
     parser.add_argument("--out", type=Path, metavar="FOLDER", help="write every operator's result to MODE.jsonl")
@@ -40,8 +42,8 @@ def _parse() -> argparse.Namespace:
     options = parser.parse_args()
     if unknown := set(options.modes) - set(MODES):
         parser.error(f"unknown mode {min(unknown)!r}: choose from {', '.join(MODES)}")
-    if options.record and (options.modes or options.only or options.skip):
-        parser.error("--record takes all modes, operators and samples")
+    if options.record and (options.modes or options.only or options.skip or options.samples != 3):
+        parser.error("--record takes all modes and operators, and the default samples")
     try:
         re.compile(options.only)
     except re.error as error:
@@ -51,7 +53,7 @@ def _parse() -> argparse.Namespace:
 
 def main() -> int:
     options = _parse()
-    os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo")
+    os.environ.update(ON_THE_CPU)
     warnings.simplefilter("ignore")
     if not (options.unpatched or options.record):
         importlib.import_module("compatpatch.auto")
@@ -59,8 +61,9 @@ def main() -> int:
 
     gc.freeze()  # or each forked rank would copy all of torch's objects in looking them over
     sweeps, passed = {}, True
+    samples = slice(options.skip, options.skip + options.samples)
     for mode in options.modes or MODES:
-        sweeps[mode] = list(sweep(options.only, mode, options.skip, options.patience))
+        sweeps[mode] = list(sweep(options.only, mode, samples, options.patience))
         if options.out:
             options.out.mkdir(parents=True, exist_ok=True)
             (options.out / f"{mode}.jsonl").write_text("".join(json.dumps(record) + "\n" for record in sweeps[mode]))

@@ -62,8 +62,8 @@ def _evaluate(op: Any, leaves: list[Any], spec: Any, mode: str) -> list[Any]:
     return results + inputs
 
 
-def _samples_of(op: Any, mode: str, skip: int) -> list[tuple[list[Any], Any]]:
-    """Return three samples, those whose first tensor can be sharded in the most ways."""
+def _samples_of(op: Any, mode: str, samples: slice) -> list[tuple[list[Any], Any]]:
+    """Those come first whose first tensor can be sharded in the most ways."""
     if mode == "inplace" and op.inplace_variant is None:
         return []
     torch.manual_seed(0)
@@ -75,7 +75,7 @@ def _samples_of(op: Any, mode: str, skip: int) -> list[tuple[list[Any], Any]]:
         tensors = [x for x in leaves if torch.is_tensor(x)]
         if tensors and all(x.layout == torch.strided and x.numel() for x in tensors):
             usable.append((-len(_placements_for(tensors[0], mode)), leaves, spec))
-    return [sample[1:] for sample in sorted(usable, key=lambda sample: sample[0])[skip : skip + 3]]
+    return [sample[1:] for sample in sorted(usable, key=lambda sample: sample[0])[samples]]
 
 
 def _check_case(run: Any, leaves: list[Any], picked: list[Any], expected: Any, mesh: Any) -> tuple[str, str, bool]:
@@ -100,9 +100,9 @@ def _describe(x: Any, placement: Any) -> str:
     return f"{list(x.shape)}@{getattr(placement, 'dim', type(placement).__name__)}" if placement else repr(x)
 
 
-def check(name: str, op: Any, mesh: Any, mode: str, skip: int) -> dict[str, Any]:
+def check(name: str, op: Any, mesh: Any, mode: str, samples: slice) -> dict[str, Any]:
     record: dict[str, Any] = {"op": name, "status": "skip", "local": {}}
-    for leaves, spec in _samples_of(op, mode, skip):
+    for leaves, spec in _samples_of(op, mode, samples):
 
         def run(inputs: list[Any], spec: Any = spec) -> list[Any]:
             return _evaluate(op, inputs, spec, mode)

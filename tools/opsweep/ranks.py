@@ -14,25 +14,25 @@ from torch.distributed.device_mesh import init_device_mesh
 from . import cases
 
 
-def _work(rank: int, store: str, operators: list[tuple[str, Any]], mode: str, skip: int, pipe: Any) -> None:
+def _work(rank: int, store: str, operators: list[tuple[str, Any]], mode: str, samples: slice, pipe: Any) -> None:
     with open(os.devnull, "w") as nowhere:  # torch logs a warning for many a case
         os.dup2(nowhere.fileno(), 2)
     torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=cases.RANKS)
     mesh = init_device_mesh("cpu", (cases.RANKS,))
     for name, op in operators:
-        record = cases.check(name, op, mesh, mode, skip)
+        record = cases.check(name, op, mesh, mode, samples)
         if rank == 0:
             pipe.send(record)
 
 
-def sweep(pattern: str, mode: str, skip: int, patience: float) -> Iterator[dict[str, Any]]:
+def sweep(pattern: str, mode: str, samples: slice, patience: float) -> Iterator[dict[str, Any]]:
     """Yield a record for each operator. Its status is `hang` if it kills a rank or stalls for `patience` seconds."""
     context = multiprocessing.get_context("fork")
     waiting = list(cases.operators(pattern).items())
     while waiting:
         with tempfile.TemporaryDirectory() as folder:
             ours, theirs = context.Pipe(duplex=False)
-            arguments = os.path.join(folder, "store"), waiting, mode, skip, theirs
+            arguments = os.path.join(folder, "store"), waiting, mode, samples, theirs
             ranks = [context.Process(target=_work, args=(rank, *arguments)) for rank in range(cases.RANKS)]
             for rank in ranks:
                 rank.start()

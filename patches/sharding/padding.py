@@ -13,8 +13,26 @@ from ..dtensor import DTENSOR, PUBLIC_PACKAGE
 def apply(edits: Edits) -> None:
     from torch.distributed.tensor import Shard, _collective_utils
 
+    edits.wrap(_collective_utils, "pad_tensor", _allow_empty)
     edits.wrap(_collective_utils, "unpad_tensor", _close_gaps)
     edits.wrap(Shard, "_to_replicate_tensor", _skip_if_empty)
+
+
+def _allow_empty(pad: Any) -> Any:
+    """Padding is refused where another dimension is empty, which it is on some ranks alone."""
+
+    def wrapper(tensor: Any, pad_dim: int, pad_size: int) -> Any:
+        if not _is_empty(tensor.shape):
+            return pad(tensor, pad_dim, pad_size)
+        shape = list(tensor.shape)
+        shape[pad_dim] += pad_size
+        return tensor.new_zeros(shape)
+
+    return wrapper
+
+
+def _is_empty(shape: Any) -> bool:
+    return any(type(size) is int and size == 0 for size in shape)  # asking a symbolic size would fix it
 
 
 def _close_gaps(unpad: Any) -> Any:
@@ -34,7 +52,7 @@ def _skip_if_empty(gather: Any) -> Any:
     def wrapper(self: Any, local_tensor: Any, mesh: Any, mesh_dim: int, current_logical_shape: Any) -> Any:
         shape = list(local_tensor.shape)
         shape[self.dim] = current_logical_shape[self.dim]
-        if any(type(size) is int and size == 0 for size in shape):
+        if _is_empty(shape):
             return local_tensor.new_empty(shape)
         return gather(self, local_tensor, mesh, mesh_dim, current_logical_shape)
 

@@ -209,7 +209,9 @@ def cat(call: Call) -> Layout:
 @RULES("_chunk_cat")
 def chunk_cat(call: Call) -> Layout:
     labels = list(range(call.first.dim(call["dim"])))
-    return _joined(dict.fromkeys(call.operands, labels), labels)
+    layout = _joined(dict.fromkeys(call.operands, labels), labels)
+    layout.accepts_empty = False
+    return layout
 
 
 @RULES("stack")

@@ -1,5 +1,6 @@
 """Seeded shapes, placements, types and meshes: every operator must do what it does on one device."""
 
+import itertools
 import os
 import random
 import warnings
@@ -11,7 +12,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Partial, Replicate, Shard
 
 from compatpatch.patches.checks import on_ranks
-from compatpatch.patches.sharding._examples import agree
+from compatpatch.patches.sharding._examples import agree, spread
 
 SEED = int(os.environ.get("SHARDING_SEED", "0"))
 ROUNDS = int(os.environ.get("SHARDING_ROUNDS", "0"))
@@ -149,6 +150,20 @@ def test_a_convolution_where_one_rank_has_no_input_channel(mesh):
     x, bias = (torch.randn(2, 4, 5), Shard(1)), (torch.randn(4), Replicate())
     agree(F.conv1d, mesh, x, (torch.randn(4, 4, 3), Shard(1)), bias)
     agree(F.conv_transpose1d, mesh, x, (torch.randn(4, 4, 3), Shard(0)), bias)
+
+
+@on_ranks(4)
+def test_ranks_that_are_empty_in_one_dimension_and_split_in_another(_):
+    mesh, R = init_device_mesh("cpu", (2, 2)), Replicate()
+    pair = torch.randn(1, 3), Shard(0), Shard(1)
+    x, weight = (torch.randn(1, 1, 4), R, Shard(1)), (torch.randn(1, 1, 4), Shard(1), R)
+    agree(F.conv_transpose1d, mesh, x, weight, (torch.randn(1), Shard(0), R))
+    agree(lambda x, y: torch._chunk_cat([x, y], 1, 2), mesh, pair, pair)
+    for shape in ((3, 1, 2), (3, 2, 1), (1, 3, 1)):
+        for source in itertools.product(map(Shard, range(3)), repeat=2):
+            for target in ((source[0], Shard(0)), (Shard(1), source[1]), source[::-1]):
+                x = torch.randn(shape)
+                torch.testing.assert_close(spread(x, mesh, source).redistribute(mesh, target).full_tensor(), x)
 
 
 def run_cases(_, mesh_shape):

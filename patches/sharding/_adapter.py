@@ -108,9 +108,9 @@ def adjusts_arguments(op: Any) -> bool:
 def knows_monotony(op: Any) -> bool:
     """Whether torch's rule is of the kind that tells a pending maximum or minimum from a pending sum.
 
-    Its norms keep a maximum pending as if no rank held a negative number.
+    Only the pointwise ones can be trusted with that: norms, casts and `pinv` keep a maximum pending wrongly.
     """
-    return op in getattr(propagator(), "op_single_dim_strategy_funcs", ()) and "norm" not in op.__name__
+    return op in getattr(propagator(), "op_single_dim_strategy_funcs", ()) and torch.Tag.pointwise in op.tags
 
 
 def is_composite(op: Any) -> bool:

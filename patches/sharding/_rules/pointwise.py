@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .._call import Call, Operand
-from .._layout import ANY, Layout, Rules, aligned
+from .._layout import ANY, LINEAR, Layout, Rules, aligned
 
 RULES = Rules()
 
@@ -81,7 +81,10 @@ def pointwise(call: Call) -> Layout:
 
 @RULES("_to_copy")
 def cast(call: Call) -> Layout:
-    return broadcast(call.operands, linear=[call.operands], commutes=ANY)
+    """A narrower integer wraps around, and complex numbers have no order, so neither keeps a maximum pending."""
+    target = call.get("dtype") or call.first.dtype
+    keeps_order = target.is_floating_point or target in (call.first.dtype, torch.int64)
+    return broadcast(call.operands, linear=[call.operands], commutes=ANY if keeps_order else LINEAR)
 
 
 @RULES(f"{_RANDOM} ones_like full_like zeros_like empty_like rand_like randn_like randint_like")

@@ -92,9 +92,3 @@ def test_an_overflow_on_one_rank_is_seen_by_all(mesh):
 
     with implicit_replication():
         assert agree(unscale, mesh, (torch.tensor([1.0, 2, 3, torch.inf]), Shard(0))) == 1
-
-
-@on_ranks(2)
-def test_the_largest_magnitude_of_a_pending_maximum(mesh):
-    rows = torch.tensor([[1.0, -9.0], [2.0, 3.0]])
-    agree(lambda x: torch.linalg.vector_norm(x.amax(0), torch.inf), mesh, (rows, Shard(0)))

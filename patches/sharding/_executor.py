@@ -17,6 +17,7 @@ from ._layout import Rule
 from ._moves import arrived, identity, move, store
 from ._plan import Plan, plan_for
 from ._results import as_list, reshape_in_place, wrap, wrap_for_bystander
+from ._views import view_of_gathered
 
 
 def run(rule: Rule, op: Any, args: Sequence[Any], kwargs: dict[str, Any], *, replicates: bool = False) -> Any:
@@ -29,17 +30,14 @@ def run(rule: Rule, op: Any, args: Sequence[Any], kwargs: dict[str, Any], *, rep
         results = rewrite(op, {**declared.defaults, **arguments})
     elif declared.reshapes_in_place:
         return reshape_in_place(plan, arguments)
+    elif declared.is_view and plan.moved:
+        return view_of_gathered(plan.targets[0].placements, op, args, kwargs)
     else:
         if plan.unshards and replicates:
-            _warn(f"{op} gathers its sharded inputs: each rank holds the whole of them.")
-        elif plan.moved and declared.is_view:
-            _warn(f"{op} redistributes its input. The result is a copy: writing to it leaves the input as it was.")
+            message = f"compatpatch: {op} gathers its sharded inputs: each rank holds the whole of them."
+            warnings.warn(message, PatchWarning, stacklevel=1)  # from one place, so once for each operator
         results = _compute(plan, arguments, tensors, outs)
     return _deliver(op, as_list(results), outs) if outs else results
-
-
-def _warn(message: str) -> None:
-    warnings.warn(f"compatpatch: {message}", PatchWarning, stacklevel=1)  # from one place, so once for each operator
 
 
 def _compute(plan: Plan, arguments: dict[str, Any], tensors: Sequence[Any], outs: Sequence[Any]) -> Any:
@@ -98,7 +96,8 @@ def _without_data(plan: Plan, arguments: dict[str, Any], scratch: dict[str, Any]
     """
     layout = plan.layout
     empty = {label for label in plan.labels if plan.extent(label, local_tensors) == 0}
-    if not empty or layout.accepts_empty or (layout.addends and any(map(plan.choices.reduces, empty))):
+    has_addend = layout.addends and all(map(plan.choices.reduces, empty))
+    if not empty or layout.accepts_empty or has_addend:
         return None
     if not layout.reduce and not all(empty.intersection(labels) for labels in layout.outputs if labels):
         return None

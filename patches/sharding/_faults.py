@@ -13,6 +13,7 @@ class Fault(enum.Enum):
     EMPTY = "sharding.empty-shards"
     SHARD = "sharding.misplaced-shards"
     WRITE = "sharding.in-place"
+    VIEW = "sharding.view-writes"
 
 
 _LOSSES = "mse_loss smooth_l1_loss huber_loss soft_margin_loss binary_cross_entropy binary_cross_entropy_with_logits"
@@ -35,6 +36,7 @@ _LAST_AFFECTED: dict[Fault, dict[str, int | None]] = {
         "sum": 15,
     },
     Fault.WRITE: {_BATCH_NORMS: None},
+    Fault.VIEW: {"select slice split split_with_sizes unbind view": None},
 }
 """For each fault, the operators that it was seen in, with the last such release 2.N. None is the newest."""
 

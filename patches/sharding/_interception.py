@@ -16,7 +16,7 @@ from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
 
 from compatpatch import Edits
 
-from ..dtensor._internals import dispatcher, propagator
+from ..dtensor._internals import Handler, dispatcher, propagator
 
 _SLOW_PATH = "_propagate_op_sharding_dispatch_slow_path"
 _TAKE_ONLY_LISTS = tuple(
@@ -26,6 +26,12 @@ _TAKE_ONLY_LISTS = tuple(
 
 class TakenOver(NotImplementedError):
     """Carries a call out of torch's Python dispatcher before anything has run."""
+
+    def __init__(self, op: Any, handler: Handler) -> None:
+        self.op, self.handler = op, handler
+
+    def __str__(self) -> str:
+        return f"Operator {self.op} is planned by compatpatch, and only when it is called."
 
 
 @functools.cache
@@ -68,8 +74,8 @@ def _plan_or_run(plan: Any) -> Any:
         plan_natively = functools.partial(plan, self, op, args, kwargs, info, *rest, **more)
         if routing().rule_for(op) is None:
             return plan_natively()
-        sharding = routing().review(info.schema, plan_natively)
-        return routing().run(op, args, kwargs) if sharding is None else sharding
+        verdict = routing().review(info.schema, plan_natively)
+        return verdict(op, args, kwargs) if callable(verdict) else verdict
 
     return wrapper
 
@@ -89,19 +95,22 @@ def _intercept_in_python(edits: Edits) -> None:
     plan = propagator().propagate_op_sharding_non_cached
 
     def plan_or_leave(schema: Any) -> Any:
-        sharding = routing().review(schema, lambda: plan(_with_own_specs(schema)))
-        if sharding is None:
-            raise TakenOver(f"Operator {schema.op} is planned by compatpatch, and only when it is called.")
-        return sharding
+        verdict = routing().review(schema, lambda: plan(_with_own_specs(schema)))
+        if callable(verdict):
+            raise TakenOver(schema.op, verdict)
+        return verdict
 
     # torch's method is this one call. Standing in for it, where a wrapper would add a frame, keeps other calls free.
     def __torch_dispatch__(cls: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         try:
             return DTensor._op_dispatcher.dispatch(func, args, kwargs or {})
+        except TakenOver as taken_over:
+            handler = taken_over.handler
         except Exception as error:
-            if not isinstance(error, TakenOver) and not routing().rescues(func, error):
+            if not routing().rescues(func, error):
                 raise
-        return routing().run(func, args, kwargs or {})
+            handler = routing().run
+        return handler(func, args, kwargs or {})
 
     cache = propagator().propagate_op_sharding
     make_cache: Any = type(cache) if hasattr(cache, "cache") else functools.lru_cache(None)

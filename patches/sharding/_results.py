@@ -31,7 +31,7 @@ def _each_tensor(function: Callable[[int, Any], Any], results: Any) -> Any:
 
 
 def wrap(plan: Plan, arguments: dict[str, Any], results: Any) -> Any:
-    is_view = plan.call.signature.is_view and not plan.moved
+    is_view = plan.call.signature.is_view
 
     def wrap_one(index: int, local: Any) -> Any:
         if local.is_conj() and not is_view:  # the flag would be overlooked on the inner tensor

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from ..dtensor._internals import dispatcher, is_tracing
-from . import _adapter, _audit, _executor, _rules
+from . import _adapter, _audit, _executor, _rules, _views
 from ._call import Call, bind, map_leaves, signature
 from ._faults import Fault
 from ._state import STATE, expects_constants
@@ -29,33 +30,41 @@ def suspicions(op: Any, found: _rules.Found) -> set[Fault]:
 
 
 def review(schema: Any, plan_natively: Callable[[], Any]) -> Any:
-    """Return torch's plan, or None to take the call over."""
+    """Return torch's plan, or the handler that takes the call over."""
     op = schema.op
     found = rule_for(op)
     if found is None or op in dispatcher()._custom_op_handlers:  # a handler that asks for a plan wants torch's
         return plan_natively()
-    backported = found.family in STATE.families
-    if backported and not _adapter.has_rule(op) and not _may_derive(op):
-        return None
-    can_remember = not is_tracing()
-    if can_remember and schema in STATE.taken_over:
-        return None
+    if found.family in STATE.families and not _adapter.has_rule(op) and not _may_derive(op):
+        return run
+    if is_tracing():  # symbolic sizes cannot be hashed
+        return _judge(schema, plan_natively, found)
+    verdict = STATE.taken_over.get(schema) or _judge(schema, plan_natively, found)
+    if callable(verdict):
+        STATE.taken_over[schema] = verdict
+    return verdict
 
+
+def _judge(schema: Any, plan_natively: Callable[[], Any], found: _rules.Found) -> Any:
+    declared, backported = signature(schema.op), found.family in STATE.families
     try:
         sharding = plan_natively()
     except Exception:
         # Recent releases decline to plan a write that needs its target redistributed.
-        is_declined_write = Fault.WRITE in STATE.corrections and signature(op).written and _adapter.has_rule(op)
+        is_declined_write = Fault.WRITE in STATE.corrections and declared.written and _adapter.has_rule(schema.op)
         if not backported and not is_declined_write:
             raise
-    else:
-        # Before 2.12 torch's rules for resampling are placeholders, which gather whatever they are given.
-        is_placeholder = RELEASE < (2, 12) and found.name.startswith("upsample") and sharding.needs_redistribute
-        if not (backported and is_placeholder) and not _is_refuted(schema, sharding, found):
-            return sharding
-    if can_remember:
-        STATE.taken_over.add(schema)
-    return None
+        return run
+    # Before 2.12 torch's rules for resampling are placeholders, which gather whatever they are given.
+    is_placeholder = RELEASE < (2, 12) and found.name.startswith("upsample") and sharding.needs_redistribute
+    if (backported and is_placeholder) or _is_refuted(schema, sharding, found):
+        return run
+    if declared.is_view and Fault.VIEW in STATE.corrections:
+        given = tuple(schema.args_schema[0].placements)
+        wanted = _adapter.read_plan(sharding).inputs.get(0, given)
+        if wanted != given:
+            return functools.partial(_views.view_of_gathered, wanted)
+    return sharding
 
 
 def _may_derive(op: Any) -> bool:

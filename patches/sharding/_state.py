@@ -9,7 +9,7 @@ import torch
 
 from compatpatch import Edits
 
-from ..dtensor._internals import forget_plans
+from ..dtensor._internals import Handler, forget_plans
 from ._faults import Fault
 
 
@@ -18,8 +18,8 @@ class State:
     families: dict[str, bool] = field(default_factory=dict)
     corrections: dict[Fault, bool] = field(default_factory=dict)
     gradient_constants: bool = False
-    taken_over: set[Any] = field(default_factory=set)
-    """The calls that torch has been found unfit for, under its own cache keys."""
+    taken_over: dict[Any, Handler] = field(default_factory=dict)
+    """What runs each call that torch has been found unfit for, under torch's own cache keys."""
 
 
 STATE = State()

@@ -95,6 +95,15 @@ def _check_writes(mesh: Any) -> None:
     agree(lambda x: x.clamp_(min=0), mesh, (torch.randn(8), Partial()))
 
 
+def _check_views(mesh: Any) -> None:
+    import torch
+    from torch.distributed.tensor import Shard
+
+    from ._examples import agree
+
+    agree(lambda x: x[1:3].mul_(7), mesh, (torch.randn(4, 2), Shard(0)))
+
+
 PATCHES = [
     _correction(
         Fault.PARTIAL,
@@ -131,5 +140,12 @@ PATCHES = [
         "An in-place operator leaves its target unchanged, or raises that it would need a placement change.",
         "in-place operators whose target must be redistributed, and batch norm's running statistics.",
         _check_writes,
+    ),
+    _correction(
+        Fault.VIEW,
+        "Writing to an index, a slice or a reshape of a sharded dimension changes the tensor.",
+        "`x[0] = 1` and `x[0].zero_()` do nothing, without an error, if x is sharded along its first dimension.",
+        "`x[i] = y`, and in-place operators on views that cut a sharded dimension, as in initialising a padding row.",
+        _check_views,
     ),
 ]

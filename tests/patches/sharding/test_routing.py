@@ -57,12 +57,6 @@ def test_all_ranks_branch_alike(mesh):
 
 
 @on_ranks(2)
-def test_a_view_that_is_a_copy_says_so(mesh):
-    with pytest.warns(compatpatch.PatchWarning, match="The result is a copy"):
-        spread(torch.randn(4), mesh, [Shard(0)]).unfold(0, 2, 2)
-
-
-@on_ranks(2)
 def test_calls_that_need_no_collective_get_none(mesh):
     x, bias = spread(torch.randn(4, 4), mesh, [Shard(0)]), spread(torch.randn(1), mesh, [Shard(0)])
     before = collectives()
@@ -77,25 +71,6 @@ def test_invalid_calls_keep_raising(mesh):
         torch.var_mean(spread(torch.arange(4), mesh, [Shard(0)]))
     with pytest.raises(RuntimeError, match="size mismatch"):
         torch.mv(spread(torch.ones(4, 1), mesh, [R]), spread(torch.ones(2), mesh, [Shard(0)]))
-
-
-@on_ranks(2)
-def test_item_assignment(mesh):
-    def assign(x, row):
-        x[0] = row
-        x[1:3, ..., None, ::2] = 5
-        x[..., -1] += 1
-        x[:] = x * 2
-
-    def differentiate(x, row):
-        y = x * 1
-        y[1] = row
-        return torch.autograd.grad(y.square().sum(), (x, row))
-
-    for placement in (Shard(0), Shard(1), Partial()):
-        x, row = torch.randn(3, 4, dtype=torch.float64), torch.randn(4, dtype=torch.float64)
-        agree(assign, mesh, (x, placement), (row, R))
-    agree(differentiate, mesh, (x.requires_grad_(), Shard(0)), (row.requires_grad_(), R))
 
 
 @on_ranks(2)

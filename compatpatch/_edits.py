@@ -60,17 +60,19 @@ class Edits:
         self.set(module, name, value)
         if not callable(original) or getattr(original, "__module__", None) == "builtins":
             return  # others that hold the same False or `list` did not get it from here
+        importers = self._importers or Importers()
         # Searching every module takes milliseconds. It is for `import ... as` in code that ran because we are late.
-        importers, having = self._importers or Importers(), None if self.late else name
-        known = {(id(holder), alias) for holder, alias in importers.holding(value, having)}
-        for holder, alias in importers.holding(original, having):
+        candidates = importers.modules() if self.late else importers.modules(having=name)
+        known = {(id(holder), alias) for holder, alias in importers.holding(value, name, candidates)}
+        for holder, alias in importers.holding(original, name, candidates):
             if holder is module or vars(holder) is not getattr(value, "__globals__", None):  # or it would call itself
                 self.set(holder, alias, value)
                 known.add((id(holder), alias))
 
         def undo_later_imports() -> None:
             home = getattr(value, "__name__", None), getattr(value, "__module__", None)
-            for holder, alias in Importers().holding(value):
+            now = Importers()
+            for holder, alias in now.holding(value, name, now.modules()):
                 if (id(holder), alias) not in known and (alias, vars(holder).get("__name__")) != home:
                     setattr(holder, alias, original)
 

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import enum
 import functools
-import re
 from typing import NamedTuple
 
-from packaging.specifiers import InvalidSpecifier, Specifier
 from packaging.version import Version
 
-from ._errors import UsageError
+from ._specifiers import parse_specifier
 from ._versions import parse_version
 
 _LAST = 9999  # later than any real minor, micro or post number
-_OPERATOR_TYPOS = {"": "==", "=": "==", "=>": ">=", "=<": "<=", "<>": "!=", "~": "~=", "^": ">=", "<<": "<", ">>": ">"}
 
 
 class Verdict(enum.Enum):
@@ -47,7 +44,7 @@ def decide(package: str, text: str | None, specifier: str, tested: tuple[str, ..
     if not specifier:
         return Decision(Verdict.SELECTED, f"{found} is installed")
 
-    matches = [_contains(specifier, candidate) for candidate in _stands_for(version)]
+    matches = [all(holds(candidate) for holds in parse_specifier(specifier)) for candidate in _stands_for(version)]
     if all(matches):
         return Decision(Verdict.SELECTED, f"{found} is within {specifier}")
     if any(matches):
@@ -66,22 +63,3 @@ def _stands_for(version: Version) -> list[Version]:
         numbers.pop()
     before = [*numbers[:-1], numbers[-1] - 1, _LAST, _LAST][:3] if numbers else [0]
     return [Version(version.base_version), Version(".".join(map(str, before)) + f".post{_LAST}")]
-
-
-def _contains(specifier: str, version: Version) -> bool:
-    """A post-release counts as its release, except in a clause that names one."""
-    base = Version(version.base_version)
-    return all(
-        clause.contains(version if "post" in clause.version else base, prereleases=True)
-        for clause in parse_specifier(specifier)
-    )
-
-
-@functools.cache
-def parse_specifier(text: str) -> tuple[Specifier, ...]:
-    try:
-        return tuple(Specifier(clause) for clause in text.split(",") if clause.strip())
-    except InvalidSpecifier:
-        clauses = re.findall(r"([<>=!~^]*)\s*v?(\d+(?:\.\d+)*(?:\.post\d+)?)", text) or [(">=", "2.4"), ("<", "2.8")]
-        nearest = ",".join(_OPERATOR_TYPOS.get(operator, operator[:2]) + number for operator, number in clauses)
-        raise UsageError(f"Malformed version specifier {text!r}. Did you mean {nearest!r}?") from None

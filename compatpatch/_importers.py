@@ -28,15 +28,18 @@ class Importers:
         self._count = 0
         self._newest: object = None
 
-    def holding(self, value: object, name: str | None = None) -> list[tuple[ModuleType, str]]:
-        """The globals that hold `value`: of all modules or, far quicker, of those that have one called `name`."""
+    def modules(self, having: str = "__name__") -> list[ModuleType]:
+        """The modules that have a global of this name."""
         self._take_in_new_modules()
+        return [module for module, namespace in self._modules.values() if having in namespace]
+
+    def holding(self, value: object, name: str, modules: list[ModuleType]) -> list[tuple[ModuleType, str]]:
+        """The globals of these modules that hold `value`, under its usual `name` or another."""
         return [
             (module, alias)
-            for module, namespace in self._modules.values()
-            if name is None or name in namespace
-            for alias in dict.fromkeys([*self._names_in(module).get(id(value), ()), *filter(None, [name])])
-            if namespace.get(alias, _ABSENT) is value
+            for module in modules
+            for alias in dict.fromkeys([name, *self._names_in(module).get(id(value), ())])
+            if _globals_of(module).get(alias, _ABSENT) is value
         ]
 
     def note(self, owner: object, name: str, value: object) -> None:

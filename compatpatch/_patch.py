@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from ._edits import Edits
 from ._errors import UsageError
-from ._gate import parse_specifier
+from ._specifiers import parse_specifier
 
 _ID = re.compile(r"[a-z0-9_]+([.-][a-z0-9_]+)*")
 

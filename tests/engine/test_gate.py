@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from packaging.specifiers import Specifier
 
 from compatpatch import State
 from compatpatch._gate import Verdict, decide
@@ -30,6 +31,16 @@ def test_a_pre_release_is_on_both_sides_of_its_own_boundary_only(release, bounda
     version = "2.{}.{}".format(*release) + pre + label
     assert selected(version, f"<2.{boundary}") == (release <= (boundary, 0))
     assert selected(version, f">=2.{boundary}") == (release >= (boundary, 0))
+
+
+numbers = st.lists(st.integers(1, 2) | st.just(0), min_size=1, max_size=4).map(lambda each: ".".join(map(str, each)))
+
+
+@seeded
+@given(numbers, st.sampled_from(["<%s", "<=%s", ">%s", ">=%s", "==%s", "==%s.*", "!=%s.*"]), numbers)
+def test_a_clause_means_what_it_does_to_pip(version, form, bound):
+    verdict = decide("torch", version, form % bound, (), False).verdict
+    assert (verdict is Verdict.SELECTED) == Specifier(form % bound).contains(version)
 
 
 @pytest.mark.parametrize(

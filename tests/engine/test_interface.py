@@ -20,9 +20,9 @@ def test_auto_loads_neither_the_engine_nor_a_dependency(sandbox):
     assert not {"torch", "wrapt", "packaging", "rich", "compatpatch._engine"} & set(loaded)
 
 
-def test_the_catalogue_loads_without_torch_or_rich(sandbox):
+def test_the_catalogue_loads_without_torch_or_slow_imports(sandbox):
     loaded = sandbox.python("import compatpatch, sys; str(compatpatch.report()); print(*sys.modules)").stdout.split()
-    assert not {"torch", "rich"} & set(loaded)
+    assert not {"torch", "rich", "packaging.specifiers"} & set(loaded)
 
 
 def test_the_context_manager_restores_what_was_on(sandbox):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from ._patch import Patch, State
 from ._quiet import quiet
 from ._report import Report, Row
 from ._targets import import_targets, turn_on
-from .patches._stacks import USED_BY_CHECKS
+from .patches._stacks import BASE, USED_BY_CHECKS
 
 BROKEN = ("still-broken", "hung", "crashed")
 _ENDINGS: dict[type, str] = {ChildHung: "hung", ChildCrashed: "crashed"}
@@ -28,6 +29,13 @@ class Verdict:
     without_patch: str | None
     with_patch: str | None
     """The check's error in one line, or None if it passed."""
+
+
+def stack_problems(report: Report) -> tuple[str, ...]:
+    """What fails the stack whatever the checks say. Only a plug-in's patches can be active without BASE."""
+    if BASE in report.versions or any(row.state is State.ACTIVE for row in report.patches):
+        return report.problems
+    return (f"{BASE} is not installed in {sys.prefix}.", *report.problems)
 
 
 def to_verify(report: Report, chosen: Collection[str] | None) -> list[Row]:

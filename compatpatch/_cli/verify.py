@@ -14,7 +14,7 @@ from rich.progress import Progress
 from .._errors import UsageError
 from .._printable import printable
 from .._survey import idle_engine, survey
-from .._verification import BROKEN, Verdict, prepare, to_verify, verify
+from .._verification import BROKEN, Verdict, prepare, stack_problems, to_verify, verify
 from ._output import console, print_json
 
 SCHEMA_VERSION = 1
@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> int:
     if errors.is_terminal:
         errors.print("Importing the patches' targets...", style="dim")
     report = survey()
-    problems = report.problems if report.versions else ("No package that compatpatch patches is installed.",)
+    problems = stack_problems(report)
     rows = to_verify(report, chosen)
     prepare(rows)
 

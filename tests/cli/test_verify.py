@@ -113,5 +113,9 @@ def test_a_torch_that_cannot_be_imported_is_a_failure(sandbox):
     assert result.returncode == 1 and "undefined symbol" in result.stdout
 
 
-def test_so_is_an_environment_without_torch(sandbox):
-    assert sandbox.cli("verify").returncode == 1
+@pytest.mark.parametrize("library", [None, "transformers"])
+def test_so_is_an_environment_without_torch(sandbox, library):
+    if library:
+        sandbox.write(f"{library}/__init__.py", "__version__ = '4.57.6'")
+    result = sandbox.cli("verify")
+    assert result.returncode == 1 and f"torch is not installed in {sys.prefix}." in result.stdout

@@ -19,7 +19,7 @@ def add_release_options(parser: argparse.ArgumentParser) -> None:
 
 
 def chosen_releases(options: argparse.Namespace) -> tuple[dict[str, str], list[str]]:
-    """A recorded release of each package, and notes on those that stand for an unrecorded, installed one."""
+    """A recorded release of each package, and a note on each that is neither asked for nor the installed one."""
     given = {name: _parse(name, text) for name in TREES if (text := getattr(options, name)) is not None}
     chosen: dict[str, str] = {}
     notes = []
@@ -31,6 +31,8 @@ def chosen_releases(options: argparse.Namespace) -> tuple[dict[str, str], list[s
         chosen[package] = wanted if wanted in recorded else recorded[-(release_key(wanted) > release_key(recorded[0]))]
         if installed and installed not in recorded:
             notes.append(f"{package} {installed} is installed but not recorded, so this is for {chosen[package]}.")
+        elif package == BASE and not (installed or given):
+            notes.append(f"{BASE} is not installed, so this is for the newest release. Choose another with --torch.")
     return chosen, notes
 
 

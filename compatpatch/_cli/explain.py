@@ -30,8 +30,6 @@ def run(options: argparse.Namespace) -> int:
     installed = installed_release(BASE)
     is_installed = installed is not None and (installed == releases[BASE] or not (options.torch or options.torch_xla))
     answers = explain(_question(options.what), releases, is_installed=is_installed)
-    if installed is None and not (options.torch or options.torch_xla):
-        notes.append(f"{BASE} is not installed, so this is for the newest release. Choose another with --torch.")
     out = console()
     if not answers:
         out.print("No patch, and no difference between the recorded releases, is known to cause this.", soft_wrap=True)

@@ -156,3 +156,10 @@ def test_bad_input_gets_one_line(tmp_path, capsys, monkeypatch, arguments, messa
         main(["scan", *arguments])
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+@pytest.mark.parametrize("command", [["scan", "a.py"], ["explain", "moves.fsdp"]])
+def test_without_torch_it_says_why_it_answers_for_the_newest_release(sandbox, command):
+    sandbox.write("a.py", SOURCE)
+    assert "torch is not installed, so this is for the newest release" in sandbox.cli(*command).stderr
+    assert not sandbox.cli(*command, "--torch", "2.5").stderr

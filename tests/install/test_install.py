@@ -57,6 +57,13 @@ def test_the_wheel_has_one_top_level_package_and_needs_no_torch(checkout):
     assert all("extra ==" in line for line in metadata if line.startswith("Requires-Dist: torch"))
 
 
+def test_the_wheel_holds_every_file_of_the_patches(checkout):
+    tracked = run("git", "ls-files", "patches", cwd=checkout).stdout.splitlines()
+    with zipfile.ZipFile(wheel(checkout)) as archive:
+        shipped = {name for name in archive.namelist() if name.startswith("compatpatch/patches")}
+    assert shipped == {f"compatpatch/{name}" for name in tracked}
+
+
 @pytest.mark.parametrize("way", ["wheel", "sdist", "git", "editable"])
 def test_it_works_inside_and_outside_the_checkout(checkout, tmp_path, way):
     requirement = {

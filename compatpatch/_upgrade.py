@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from . import _installed, patches
+from . import _installed
 from ._engine import Engine
 from ._errors import UsageError
+from ._measured import measured_states
 from ._patch import State, Status
 from ._versions import release_numbers, release_of
 from .patches._stacks import BASE, TESTED, VENDORS
-
-MEASURED = Path(patches.__path__[0], "states.json")
-"""For each patch, the tested stacks on which it is in each state. Written by ``python -m tools.reference``."""
 
 
 @dataclass(frozen=True)
@@ -25,14 +21,6 @@ class Upgrade:
     still_needed: tuple[str, ...]
     undecided: tuple[str, ...]
     """Not measured on that release, where a probe would decide."""
-
-
-def measured_states() -> dict[str, dict[str, State]]:
-    """The state of each patch on each tested stack that has its target."""
-    return {
-        patch_id: {stack: State(state) for state, stacks in states.items() for stack in stacks.split()}
-        for patch_id, states in json.loads(MEASURED.read_text("utf-8")).items()
-    }
 
 
 def parse_release(text: str) -> str:

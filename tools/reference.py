@@ -12,8 +12,8 @@ import subprocess
 from collections.abc import Iterator
 
 from compatpatch._discovery import modules_below
+from compatpatch._measured import MEASURED, measured_states
 from compatpatch._patch import Patch
-from compatpatch._upgrade import MEASURED, measured_states
 
 from . import stacks
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 
 from .. import _api, _default, _gate
 from .._isolation import ChildFailed
+from .._measured import measured_states
 from .._patch import Patch, State
 from .._quiet import in_quiet_child
 from .._releases import in_words
 from .._targets import turn_on
-from .._upgrade import measured_states
 from .._versions import release_of
 from ..patches._stacks import BASE, TESTED
 from ..patches.moves import Table

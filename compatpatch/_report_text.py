@@ -54,9 +54,9 @@ def _unwrapped(report: Report, everything: bool) -> Iterator[Line]:
 
     for state, (heading, colour) in _HEADINGS.items():
         if everything or state in _LEADING:
-            rows = [row for row in report.patches if row.state is state and not _is_offered(row)]
+            rows = [row for row in report.patches if row.state is state and not _is_active_stand_in(row)]
             yield from _section(heading, colour, rows, everything)
-    offered = list(filter(_is_offered, report.patches))
+    offered = list(filter(_is_active_stand_in, report.patches))
     yield from _section("Stand-ins, which import but raise when used", "yellow", offered, everything)
     if report.upgrade:
         heading = f"No longer needed on torch {report.upgrade.torch}"
@@ -70,7 +70,7 @@ def _unwrapped(report: Report, everything: bool) -> Iterator[Line]:
         yield "dim", f"Others: {', '.join(counts)}. `compatpatch report --all` gives every reason."
 
 
-def _is_offered(row: Row) -> bool:
+def _is_active_stand_in(row: Row) -> bool:
     return row.stand_in and row.state is State.ACTIVE
 
 

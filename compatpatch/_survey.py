@@ -12,7 +12,7 @@ from ._engine import Engine
 from ._isolation import ChildFailed
 from ._quiet import in_quiet_child
 from ._report import Report
-from ._targets import turn_on
+from ._targets import apply_and_import
 from .patches._stacks import BASE
 
 
@@ -25,7 +25,7 @@ def idle_engine() -> Engine:
 
 def survey(torch: str | None = None) -> Report:
     def with_imports() -> Report:
-        problems = turn_on(["*"])
+        problems = apply_and_import(["*"])
         report = _api.report(torch=torch)
         return replace(report, problems=(*report.problems, *problems))
 

@@ -11,7 +11,7 @@ from ._patch import Patch, State
 from .patches._stacks import BASE
 
 
-def turn_on(patterns: Iterable[str]) -> list[str]:
+def apply_and_import(patterns: Iterable[str]) -> list[str]:
     """Apply the patches and what they require, importing their targets. Returns what `import_targets` does."""
     _api.apply(patterns, strict=False)
     return import_targets([status.patch for status in _api.status() if status.state is State.WAITING])

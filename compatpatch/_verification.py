@@ -14,7 +14,7 @@ from ._isolation import ChildCrashed, ChildFailed, ChildHung, run_isolated
 from ._patch import Patch, State
 from ._quiet import quiet
 from ._report import Report, Row
-from ._targets import import_targets, turn_on
+from ._targets import apply_and_import, import_targets
 from .patches._stacks import BASE, USED_BY_CHECKS
 
 BROKEN = ("still-broken", "hung", "crashed")
@@ -71,12 +71,12 @@ def verify(row: Row, seconds: float) -> Verdict:
 
 
 def check_without(patch: Patch) -> None:
-    turn_on(patch.requires)
+    apply_and_import(patch.requires)
     patch.check()
 
 
 def check_with(patch: Patch) -> None:
-    turn_on([patch.id])
+    apply_and_import([patch.id])
     (status,) = _api.status(patch.id)
     if status.state is not State.ACTIVE:
         raise PatchError(f"the patch is {status.state}: {status.reason}")

@@ -16,6 +16,8 @@ from ._settings import DISABLE, ONLY, STRICT
 
 __all__ = ["ChildFailed", "Lifecycle", "run_isolated"]
 
+_WORKER = f"{__package__}._lifecycle_worker"
+
 
 class Lifecycle:
     """Takes patches through the lifecycle suite, in fresh interpreters that last until the ``with`` block ends.
@@ -32,7 +34,7 @@ class Lifecycle:
         environment["PYTHONPATH"] = os.pathsep.join(sys.path)
         for order in ("targets-first", "patches-first"):
             ours, theirs = multiprocessing.Pipe()
-            command = [sys.executable, "-m", f"{__package__}._lifecycle", str(theirs.fileno()), order, *self._preload]
+            command = [sys.executable, "-m", _WORKER, str(theirs.fileno()), order, *self._preload]
             self._workers.append((subprocess.Popen(command, env=environment, pass_fds=[theirs.fileno()]), ours))
             theirs.close()
         return self

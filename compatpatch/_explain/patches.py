@@ -11,7 +11,7 @@ from .._measured import measured_states
 from .._patch import Patch, State
 from .._quiet import in_quiet_child
 from .._releases import in_words
-from .._targets import turn_on
+from .._targets import apply_and_import
 from .._versions import release_of
 from ..patches._stacks import BASE, TESTED
 from ..patches.moves import Table
@@ -100,7 +100,7 @@ def _trial(patch_id: str) -> tuple[State, str]:
     """What becomes of the patch in a program that imports its target. A child finds out, since that may crash."""
 
     def try_it() -> tuple[State, str]:
-        problems = turn_on([patch_id])
+        problems = apply_and_import([patch_id])
         (status,) = _api.status(patch_id)
         return status.state, f"{problems[0] if problems and status.state is State.WAITING else status.reason}."
 

@@ -26,7 +26,7 @@ _ERRORS = {
     "module": rf"No module named '?(?P<owner>{_DOTTED})",
     "global": rf"module '?(?P<owner>{_DOTTED})'? has no attribute '?(?P<name>\w+)",
     "pickle": rf"Can't get attribute '(?P<name>\w+)' on <module '(?P<owner>{_DOTTED})'",
-    "member": r"(?:type object '(?P<module>\w+)'|'(?P<owner>[\w.]+)' object) has no attribute '(?P<name>\w+)",
+    "member": r"(?:type object '(?P<cls>\w+)'|'(?P<owner>[\w.]+)' object) has no attribute '(?P<name>\w+)",
     "keyword": rf"\b(?P<owner>{_DOTTED})\(\) (?:got an unexpected keyword argument|cannot honour) '?(?P<name>\w+)",
     "arity": rf"\b(?P<owner>{_DOTTED})\(\) (?:takes (?:from )?\d|missing \d+ required|got multiple values)",
 }
@@ -79,7 +79,7 @@ def _uses_in_errors(text: str) -> Iterator[Use]:
     errors = [(match, kind) for match, kind in found if kind != "statement"]
     for match, kind in sorted(errors or found, key=lambda each: -each[0].start())[: _MOST_ANSWERS * 20]:
         fields = match.groupdict()
-        owner, name = (fields["owner"] or fields.get("module") or "").strip("."), fields.get("name")
+        owner, name = (fields["owner"] or fields.get("cls") or "").strip("."), fields.get("name")
         if kind == "member":
             yield from _search.named(f"{class_in_census(owner.rpartition('.')[2])}.{name}", exactly=True)
         elif kind in ("keyword", "arity"):

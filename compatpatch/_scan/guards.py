@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from ..patches.moves._drift import PRESENT, judge
 from ..patches.moves._spellings import is_version_check
-from .scopes import Scope, imported
+from .scopes import Scope, imported, last_name
 
 TRY, CHECK, TYPING = "try", "version-check", "typing"
 
@@ -16,13 +16,9 @@ _CATCH_ALL = {"BaseException", "Exception"}
 _LONGEST_CHECK = 6  # lines
 
 
-def _name(node: ast.AST | None) -> str | None:
-    return getattr(node, "id", None) or getattr(node, "attr", None)
-
-
 def guard_of_condition(test: ast.expr, scope: Scope) -> str | None:
     nodes = list(ast.walk(test))
-    names = [name for name in map(_name, nodes) if name]
+    names = [name for name in map(last_name, nodes) if name]
     if "TYPE_CHECKING" in names:
         return TYPING
     variables = [node for node in nodes if isinstance(node, ast.Name)]
@@ -36,13 +32,13 @@ def guard_of_condition(test: ast.expr, scope: Scope) -> str | None:
 
 def _probes_a_drift(call: ast.Call, scope: Scope) -> bool:
     """Whether the call asks for something that a release may lack, as `hasattr(torch, "accelerator")` does."""
-    if _name(call.func) not in _PROBES or not call.args:
+    if last_name(call.func) not in _PROBES or not call.args:
         return False
-    if _name(call.func) == "find_spec":
+    if last_name(call.func) == "find_spec":
         module = str(getattr(call.args[0], "value", ""))
         return "." in module and imported(module) is not None
     asked = scope.named_by_string(call) or scope.resolve(call.args[0])
-    if asked is None or _name(call.func) == "signature" or not asked.use.instance_of:
+    if asked is None or last_name(call.func) == "signature" or not asked.use.instance_of:
         return asked is not None
     drift = judge(asked.use)
     return drift is not None and len(drift.releases(PRESENT)) < len(drift.verdicts)
@@ -54,7 +50,7 @@ def _is_wordy(value: object) -> bool:
 
 def caught_by(exceptions: Iterable[ast.AST | None]) -> frozenset[str]:
     """The names of the errors that these `except` types or arguments of `suppress` catch."""
-    names = {_name(node) if each else "Exception" for each in exceptions for node in ast.walk(each or ast.Pass())}
+    names = {last_name(node) if each else "Exception" for each in exceptions for node in ast.walk(each or ast.Pass())}
     if names & _CATCH_ALL:
         return frozenset({"ImportError", "AttributeError", "TypeError"})
     return frozenset({*filter(None, names), *(["ImportError"] if "ModuleNotFoundError" in names else [])})
@@ -73,7 +69,7 @@ def leaves_early(statement: ast.If) -> bool:
 
 def suppressed_by(items: Iterable[ast.withitem]) -> frozenset[str]:
     calls = [item.context_expr for item in items if isinstance(item.context_expr, ast.Call)]
-    return caught_by(argument for call in calls if _name(call.func) == "suppress" for argument in call.args)
+    return caught_by(argument for call in calls if last_name(call.func) == "suppress" for argument in call.args)
 
 
 def may_be_check(value: ast.expr) -> bool:

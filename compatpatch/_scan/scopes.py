@@ -44,6 +44,11 @@ def imported(module: str, *names: str, guard: str | None = None) -> Binding | No
     return Binding(Use((*parts, *names), len(parts)), guard) if parts[0] in TREES else None
 
 
+def last_name(node: ast.AST | None) -> str | None:
+    """``c`` for both ``c`` and ``a.b.c``."""
+    return getattr(node, "id", None) or getattr(node, "attr", None)
+
+
 class Scope:
     def __init__(self, parent: Scope | None = None, *, is_class: bool = False) -> None:
         self.parent, self.is_class = parent, is_class
@@ -93,7 +98,7 @@ class Scope:
 
     def named_by_string(self, call: ast.Call) -> Binding | None:
         """What ``import_module("name")``, ``getattr(owner, "name")`` or ``hasattr(owner, "name")`` asks for."""
-        function = getattr(call.func, "id", None) or getattr(call.func, "attr", None)
+        function = last_name(call.func)
         position = {"import_module": 0, "getattr": 1, "hasattr": 1}.get(str(function))
         text = call.args[position] if position is not None and len(call.args) > position else None
         if not (isinstance(text, ast.Constant) and isinstance(text.value, str)):
@@ -111,7 +116,6 @@ class Scope:
         if isinstance(annotation, ast.BinOp) and getattr(annotation.right, "value", ...) is None:
             return self.instance_annotated(annotation.left)
         if isinstance(annotation, ast.Subscript):
-            generic = getattr(annotation.value, "id", None) or getattr(annotation.value, "attr", None)
-            return self.instance_annotated(annotation.slice) if generic == "Optional" else None
+            return self.instance_annotated(annotation.slice) if last_name(annotation.value) == "Optional" else None
         cls = self.resolve(annotation)
         return cls.called() if cls else None

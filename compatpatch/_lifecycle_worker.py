@@ -12,7 +12,7 @@ from . import _api
 from ._errors import Unavailable
 from ._isolation import DEFAULT_SECONDS, ChildFailed, run_isolated
 from ._patch import Patch, State, Status
-from ._targets import import_targets, turn_on
+from ._targets import apply_and_import, import_targets
 from ._traces import Snapshot
 from ._verification import attempt, check_without
 from .patches._stacks import CACHES, USED_BY_CHECKS
@@ -29,7 +29,7 @@ def serve(descriptor: int, order: str, preload: Sequence[str]) -> None:
 
 
 def _import_everything(preload: Sequence[str]) -> None:
-    turn_on(["*"])
+    apply_and_import(["*"])
     import_targets([], also=USED_BY_CHECKS)
     for module in preload:
         importlib.import_module(module)
@@ -84,7 +84,7 @@ def _trial_alone(pristine: Snapshot, patch: Patch) -> Outcome:
 
 def _apply_revert_apply(pristine: Snapshot, patch: Patch) -> Outcome:
     def applied() -> Status:
-        turn_on([patch.id])
+        apply_and_import([patch.id])
         return _api.status(patch.id)[0]
 
     status, faults = applied(), []

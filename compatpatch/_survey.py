@@ -25,9 +25,11 @@ def idle_engine() -> Engine:
 
 def survey(torch: str | None = None) -> Report:
     def with_imports() -> Report:
-        problems = apply_and_import(["*"])
+        failed = apply_and_import(["*"])
         report = _api.report(torch=torch)
-        return replace(report, problems=(*report.problems, *problems))
+        problems = (*report.problems, *(each.sentence for each in failed if not each.is_harmless))
+        notes = (*report.notes, *(each.sentence for each in failed if each.is_harmless))
+        return replace(report, problems=problems, notes=notes)
 
     idle_engine()  # here, so that the warnings about settings are seen
     try:

@@ -14,7 +14,7 @@ from ._isolation import ChildCrashed, ChildFailed, ChildHung, run_isolated
 from ._patch import Patch, State
 from ._quiet import quiet
 from ._report import Report, Row
-from ._targets import apply_and_import, import_targets
+from ._targets import apply_and_import, import_targets, missing_option
 from .patches._stacks import BASE, USED_BY_CHECKS
 
 BROKEN = ("still-broken", "hung", "crashed")
@@ -80,7 +80,12 @@ def check_with(patch: Patch) -> None:
     (status,) = _api.status(patch.id)
     if status.state is not State.ACTIVE:
         raise PatchError(f"the patch is {status.state}: {status.reason}")
-    patch.check()
+    try:
+        patch.check()
+    except ModuleNotFoundError as error:
+        if missing := missing_option(error, patch.package):
+            raise Unavailable(f"the check uses a part of {patch.package} that needs the {missing} package") from error
+        raise
 
 
 def attempt(function: Callable[[], object], seconds: float) -> Exception | None:

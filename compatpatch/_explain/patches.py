@@ -100,9 +100,9 @@ def _trial(patch_id: str) -> tuple[State, str]:
     """What becomes of the patch in a program that imports its target. A child finds out, since that may crash."""
 
     def try_it() -> tuple[State, str]:
-        problems = apply_and_import([patch_id])
+        failed = apply_and_import([patch_id])
         (status,) = _api.status(patch_id)
-        return status.state, f"{problems[0] if problems and status.state is State.WAITING else status.reason}."
+        return status.state, f"{failed[0].sentence if failed and status.state is State.WAITING else status.reason}."
 
     try:
         return in_quiet_child(try_it)

@@ -119,3 +119,26 @@ def test_so_is_an_environment_without_torch(sandbox, library):
         sandbox.write(f"{library}/__init__.py", "__version__ = '4.57.6'")
     result = sandbox.cli("verify")
     assert result.returncode == 1 and f"torch is not installed in {sys.prefix}." in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("requirement", "is_optional"),
+    [("other", True), ("absent-lib; extra == 'plots'", True), ("Absent-Lib>=1", False), (None, False)],
+)
+def test_a_module_that_lacks_an_optional_dependency_is_no_failure(sandbox, requirement, is_optional):
+    uses = 'patch("toy.uses", check=lambda: __import__("toy.plots"))'
+    toy.install(sandbox, f'{uses}, patch("toy.plots", target="toy.plots")')
+    sandbox.write("toy/plots.py", "import absent_lib")
+    if requirement:
+        sandbox.write("toy-1.5.dist-info/METADATA", f"Name: toy\nVersion: 1.5\nRequires-Dist: {requirement}\n")
+    verified = json.loads(sandbox.cli("verify", "--json").stdout)
+    assert verified["ok"] is is_optional
+    assert [each["result"] for each in verified["results"]] == ["skipped" if is_optional else "still-broken"]
+    report = json.loads(sandbox.cli("report", "--json").stdout)
+    assert "No module named 'absent_lib'" in report["notes" if is_optional else "problems"][0]
+
+
+def test_a_patch_that_lacks_a_package_of_its_own_is_broken(sandbox):
+    toy.install(sandbox, 'patch("toy.answer", check=lambda: __import__("absent_lib"))')
+    sandbox.metadata("toy", "1.5")
+    assert sandbox.cli("verify").returncode == 1

@@ -1,4 +1,4 @@
-"""Before torch 2.11 sharding a layer by rows or columns makes its frozen parameters trainable."""
+"""`SequenceParallel` makes frozen parameters trainable, and before torch 2.11 so does sharding by rows or columns."""
 
 from __future__ import annotations
 
@@ -21,26 +21,28 @@ def _keep_frozen(original: Any) -> Any:
 
 
 def apply(edits: Edits) -> None:
+    from torch.distributed.tensor.parallel import SequenceParallel
+
     wrap_partitioning(edits, _keep_frozen)
+    edits.wrap(SequenceParallel, "_replicate_module_fn", _keep_frozen)
 
 
 @on_ranks(2)
 def check(mesh: Any) -> None:
     import torch
-    from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
+    from torch.distributed.tensor.parallel import ColwiseParallel, SequenceParallel, parallelize_module
 
-    layer = torch.nn.Linear(2, 2)
-    layer.weight.requires_grad_(False)
-    parallelize_module(layer, mesh, ColwiseParallel())
-    assert layer.bias.requires_grad and not layer.weight.requires_grad
+    for layer, style in ((torch.nn.Linear(2, 2), ColwiseParallel()), (torch.nn.LayerNorm(2), SequenceParallel())):
+        layer.weight.requires_grad_(False)
+        parallelize_module(layer, mesh, style)
+        assert layer.bias.requires_grad and not layer.weight.requires_grad
 
 
 PATCH = Patch(
     id="parallel.frozen-parameters",
-    summary="`ColwiseParallel` and `RowwiseParallel` leave frozen parameters frozen.",
+    summary="`ColwiseParallel`, `RowwiseParallel` and `SequenceParallel` leave frozen parameters frozen.",
     symptom="Frozen weights are trained after `parallelize_module`, with no error.",
     target=PARALLEL,
-    gate={"torch": "<2.11"},
     at_risk="training with parameters that were frozen before `parallelize_module`",
     apply=apply,
     check=check,

@@ -1,0 +1,50 @@
+"""Without a mask, `torch.masked` counts the elements of a mean in a plain tensor, which DTensor then rejects."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from compatpatch import Edits, Patch
+
+from ..checks import on_ranks
+from ..dtensor import DTENSOR, PUBLIC_PACKAGE
+
+
+def apply(edits: Edits) -> None:
+    from torch.masked import _ops
+
+    for name in ("mean", "_std_var"):
+        edits.wrap(_ops, name, _with_a_mask)
+
+
+def _with_a_mask(statistic: Any) -> Any:
+    import torch
+    from torch.distributed.tensor import DTensor
+
+    def wrapper(input: Any, *args: Any, mask: Any = None, **options: Any) -> Any:
+        if mask is None and isinstance(input, DTensor):
+            mask = torch.ones_like(input, dtype=torch.bool)
+        return statistic(input, *args, mask=mask, **options)
+
+    return wrapper
+
+
+@on_ranks(2)
+def check(mesh: Any) -> None:
+    import torch
+    from torch.distributed.tensor import Shard
+
+    from ._examples import agree
+
+    agree(lambda x: (torch.masked.mean(x, 1), torch.masked.var(x, 1)), mesh, (torch.randn(4, 3), Shard(0)))
+
+
+PATCH = Patch(
+    id="sharding.masked-statistics",
+    summary="`torch.masked.mean`, `var` and `std` take a DTensor without a mask.",
+    symptom="RuntimeError: aten.div.Tensor: got mixed torch.Tensor and DTensor",
+    target=DTENSOR,
+    requires=[PUBLIC_PACKAGE],
+    apply=apply,
+    check=check,
+)

@@ -73,6 +73,7 @@ def cases() -> dict[str, tuple[Any, ...]]:
         "shards: stack": (lambda a, b: torch.stack([a, b], -1), (x(2, 4), S1), (x(2, 4), S1)),
         "shards: squeeze": (torch.squeeze, (x(2, 1, 3), S0)),
         "shards: t": (torch.t, (x(4), S0)),
+        "shards: NaN in a maximum": (lambda a: a.amax(0), (torch.tensor([[1, torch.nan], [torch.nan, 1]]), S0)),
         "write: partial target": (lambda a: a.clamp_(min=0), (x(8), P)),
         "write: item": (lambda a: a.__setitem__(0, 1), (x(4, 2), S0)),
         "write: view": (lambda a: a[1:3].zero_(), (x(4, 2), S0)),

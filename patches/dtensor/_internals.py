@@ -48,6 +48,16 @@ def forget_plans(edits: Edits) -> None:
     edits.on_revert(clear_caches)
 
 
+def wrap_redistribution(edits: Edits, make_wrapper: Callable[[Any], Any]) -> None:
+    """Wrap `redistribute_local_tensor`, also where another patch has left the dispatcher with torch's own."""
+    from torch.distributed.tensor import _dispatch, _redistribute
+
+    name = "redistribute_local_tensor"
+    if getattr(_dispatch, name) is not getattr(_redistribute, name):
+        edits.set(_dispatch, name, make_wrapper(getattr(_dispatch, name)))
+    edits.wrap(_redistribute, name, make_wrapper)
+
+
 def set_handler(edits: Edits, op: Any, handler: Handler) -> None:
     """Have ``handler(op, args, kwargs)`` run in place of DTensor's dispatch, for this operator alone."""
     table = dispatcher()._custom_op_handlers

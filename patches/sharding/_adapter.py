@@ -14,6 +14,8 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 from ..dtensor._internals import dispatcher, propagator
 from . import RULE_TABLES
 
+RELEASE = tuple(int(number) for number in torch.__version__.split(".")[:2])
+_AS_SHARD_ORDER = "use_strided_shard_as_shard_order"
 _NATIVE_MODULES = ("torch.distributed.tensor._ops", "torch.distributed._tensor.ops")
 
 
@@ -23,14 +25,41 @@ class NativePlan(NamedTuple):
     outputs: list[tuple[Any, ...] | None]
 
 
-def read_plan(sharding: Any) -> NativePlan:
-    moved = sharding.redistribute_schema.args_schema if sharding.needs_redistribute else ()
-    specs = [x for value in moved for x in _as_list(value) if isinstance(x, DTensorSpec)]
-    outputs = [] if sharding.output_spec is None else _as_list(sharding.output_spec)
+def read_plan(schema: Any, sharding: Any) -> NativePlan:
+    wanted = _specs_in(sharding.redistribute_schema) if sharding.needs_redistribute else []
+    # As in torch's dispatcher, an input stays as it is if it compares equal, which a strided shard may to a plain one.
+    pairs = [(tuple(given.placements), tuple(spec.placements)) for given, spec in zip(_specs_in(schema), wanted)]
     return NativePlan(
-        {index: tuple(spec.placements) for index, spec in enumerate(specs)},
-        [spec and tuple(spec.placements) for spec in outputs],
+        {index: target for index, (source, target) in enumerate(pairs) if source != target},
+        [spec and tuple(spec.placements) for spec in _outputs_of(sharding)],
     )
+
+
+def keep_strided(schema: Any, sharding: Any) -> None:
+    """Where an input is a strided shard and stays one, call the output's shard strided too. Old releases do not."""
+    inputs, outputs = _specs_in(schema), _outputs_of(sharding)
+    if sharding.needs_redistribute or not any(is_strided(p) for spec in inputs for p in spec.placements):
+        return
+
+    def relabelled(index: int, spec: Any) -> Any:
+        like = inputs[index if schema.op.name().startswith("aten::_foreach") else 0]
+        if spec is None or spec.mesh != like.mesh:
+            return spec
+        pairs = zip(like.placements, spec.placements)
+        placements = [sharded_like(a, b.dim) if is_strided(a) and type(b) is Shard else b for a, b in pairs]
+        return spec if all(map(same, placements, spec.placements)) else make_spec(like, placements, *spec.tensor_meta)
+
+    specs = [relabelled(index, spec) for index, spec in enumerate(outputs)]
+    if specs:
+        sharding.output_spec = type(outputs)(specs) if outputs is sharding.output_spec else specs[0]
+
+
+def _specs_in(schema: Any) -> list[Any]:
+    return [x for value in schema.args_schema for x in _as_list(value) if isinstance(x, DTensorSpec)]
+
+
+def _outputs_of(sharding: Any) -> Any:
+    return [] if sharding.output_spec is None else _as_list(sharding.output_spec)
 
 
 def _as_list(value: Any) -> Sequence[Any]:
@@ -41,8 +70,26 @@ def is_sharded(placement: Any) -> bool:
     return hasattr(placement, "dim")  # `_StridedShard` is not a `Shard` on every release
 
 
+def is_strided(placement: Any) -> bool:
+    return hasattr(placement, "split_factor")
+
+
+def flattens_by_strides(spec: Any) -> bool:
+    """Whether torch can keep an inner dimension split in a view. It cannot if a strided shard is FSDP's."""
+    return RELEASE >= (2, 12) and not getattr(spec, _AS_SHARD_ORDER, True)
+
+
+def same(a: Any, b: Any) -> bool:
+    """Before 2.10 a strided shard equals a plain one. An embedding's Partial differs from itself while it masks."""
+    return a is b or (a == b and is_strided(a) == is_strided(b))
+
+
+def same_spec(a: Any, b: Any) -> bool:
+    return a == b and all(map(same, a.placements, b.placements))
+
+
 def sharded_like(placement: Any, dim: int) -> Any:
-    if hasattr(placement, "split_factor"):
+    if is_strided(placement):
         return type(placement)(dim, split_factor=placement.split_factor)
     return Shard(dim)
 
@@ -59,11 +106,9 @@ def reduction_of(placement: Any) -> str:
 def make_spec(like: Any, placements: Sequence[Any], shape: Sequence[int], stride: Sequence[int], dtype: Any) -> Any:
     """A spec on the mesh of `like`, which also tells what a strided shard means where that can be one of two things."""
     meta = TensorMeta(torch.Size(shape), tuple(stride), dtype)
-    flag = "use_strided_shard_as_shard_order"
-    strided = hasattr(like, flag) and all(
-        any(hasattr(p, "split_factor") for p in group) for group in (placements, like.placements)
-    )
-    return DTensorSpec(like.mesh, tuple(placements), meta, **({flag: getattr(like, flag)} if strided else {}))
+    strided = all(any(map(is_strided, group)) for group in (placements, like.placements))
+    meaning = {_AS_SHARD_ORDER: getattr(like, _AS_SHARD_ORDER)} if strided and hasattr(like, _AS_SHARD_ORDER) else {}
+    return DTensorSpec(like.mesh, tuple(placements), meta, **meaning)
 
 
 def _registered(op: Any) -> list[Any]:

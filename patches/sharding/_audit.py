@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ._adapter import NativePlan, adjusts_arguments, is_sharded, knows_monotony, reduction_of
+from ._adapter import (
+    NativePlan,
+    adjusts_arguments,
+    flattens_by_strides,
+    is_sharded,
+    is_strided,
+    knows_monotony,
+    reduction_of,
+    same,
+)
 from ._call import Call, Operand
 from ._faults import Fault
 from ._layout import Layout
@@ -55,6 +64,8 @@ def _faults(call: Call, choices: Choices, targets: dict[Operand, Any], outputs: 
     if any(option.label is not None for option in options):
         if not choices.divides(options):
             yield Fault.UNEVEN
+        if not choices.keeps_strides_whole(options):
+            yield Fault.SHARD
         if (layout.kernel or layout.sizes) and not adjusts_arguments(call.op):
             yield Fault.SHARD
         if not layout.accepts_empty and choices.smallest_piece(options) == 0:
@@ -65,11 +76,11 @@ def _option_taken(choices: Choices, inputs: Sequence[Any], results: dict[int, An
     def fits(option: Option, x: Operand, placement: Any) -> bool:
         wanted = choices.input(option, x)
         is_ignored = x in choices.layout.unread and placement.is_partial() and wanted == REPLICATE
-        return _same(placement, wanted) or is_ignored
+        return same(placement, wanted) or is_ignored
 
     for option in choices.options(inputs):
         if all(fits(option, x, placement) for x, placement in zip(choices.operands, inputs)) and all(
-            _same(placement, choices.output(option, index)) for index, placement in results.items()
+            same(placement, choices.output(option, index)) for index, placement in results.items()
         ):
             return option
     return None
@@ -81,22 +92,18 @@ def _outlives_its_mask(placements: Sequence[Any]) -> bool:
     return bool(masks) and not all(p.is_replicate() for p in placements[masks[0] + 1 :])
 
 
-def _same(a: Any, b: Any) -> bool:
-    return a is b or a == b  # an embedding's Partial does not equal itself while it holds a mask
-
-
 def _is_special(call: Call, inputs: Sequence[Any], results: dict[int, Any]) -> bool:
     """Whether the plan rests on something that torch knows and no layout can express."""
     pending, made = ({reduction_of(p) for p in group if p.is_partial()} for group in (inputs, results.values()))
     if any(map(is_sharded, inputs)):  # a norm's or an embedding's own Partial, or a flattened inner dimension
-        flattens = call.name.endswith("view") and any(hasattr(p, "split_factor") for p in (*inputs, *results.values()))
-        return flattens or not made <= ORDINARY
+        flattens = call.name.endswith("view") and any(map(is_strided, (*inputs, *results.values())))
+        return (flattens and flattens_by_strides(call.first.spec)) or not made <= ORDINARY
     return bool(pending) and pending <= {"max", "min"} and knows_monotony(call.op)
 
 
 def _can_become(x: Operand, source: Any, target: Any) -> bool:
     """torch makes a value Partial by dividing it, which only a whole floating-point tensor survives."""
-    if _same(source, target) or not target.is_partial():
+    if same(source, target) or not target.is_partial():
         return True
     divisible = x.dtype.is_floating_point or x.dtype.is_complex
     return source.is_replicate() and divisible and reduction_of(target) in ("sum", "norm")

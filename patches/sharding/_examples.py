@@ -14,7 +14,10 @@ def spread(tensor: Any, mesh: Any, placements: Sequence[Any]) -> Any:
     """Distribute without a collective. Of a Partial tensor, no rank holds the true value, and the sum is exact."""
     local = tensor.detach()
     for placement, rank, ranks in zip(placements, mesh.get_coordinate(), mesh.shape):
-        if placement.is_shard():
+        if hasattr(placement, "split_factor"):
+            pieces = local.chunk(ranks * placement.split_factor, placement.dim)
+            local = torch.cat(pieces[rank::ranks], placement.dim)
+        elif placement.is_shard():
             size = local.shape[placement.dim]
             piece = -(-size // ranks)
             start = min(rank * piece, size)

@@ -56,7 +56,7 @@ def _explain(op: Any) -> tuple[str, str]:
 
     derived = _adapter.can_derive_rule(op)
     if found and _adapter.has_rule(op):
-        known = known_faults(found.name, bool(signature(op).written), _routing.RELEASE)
+        known = known_faults(found.name, bool(signature(op).written), _adapter.RELEASE)
         patches = sorted(fault.value for fault in known & _routing.suspicions(op, found))
         if patches:
             return "corrected", f"torch's own rule, overruled where it is wrong by {', '.join(patches)}"
@@ -64,7 +64,7 @@ def _explain(op: Any) -> tuple[str, str]:
     if found and found.family in STATE.families:
         if found.family == "replicating":
             return "replicating", "sharding.replicating gathers its inputs on every rank, with a warning"
-        if derived and known_faults(found.name, False, _routing.RELEASE) & _routing.suspicions(op, found):
+        if derived and known_faults(found.name, False, _adapter.RELEASE) & _routing.suspicions(op, found):
             return "corrected", "torch derives a rule from its decomposition, which is overruled where it is wrong"
         fallback = ", where torch cannot derive a right plan from its decomposition" if derived else ""
         return "backported", f"from sharding.{found.family}{fallback}"

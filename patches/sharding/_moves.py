@@ -9,7 +9,7 @@ import torch
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.tensor import _redistribute
 
-from ._adapter import make_spec, reduction_of
+from ._adapter import make_spec, reduction_of, same_spec
 from ._planner import ORDINARY, REPLICATE
 
 _NEUTRAL = {"sum": 0, "product": 1}
@@ -28,7 +28,7 @@ def move(local: Any, source: Any, placements: Sequence[Any]) -> Any:
     """Redistribute. Unlike in torch, any value can become Partial, and does so exactly: one rank keeps all of it."""
     new = [i for i, p in enumerate(placements) if p.is_partial() and p != source.placements[i]]
     target = placed(source, [REPLICATE if i in new else p for i, p in enumerate(placements)])
-    if target != source:
+    if not same_spec(target, source):
         local = _redistribute.redistribute_local_tensor(arrived(local).contiguous(), source, target)
         local = arrived(local).contiguous()
     for i in new:

@@ -13,7 +13,7 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..dtensor._internals import dispatcher, is_tracing
-from ._adapter import is_sharded
+from ._adapter import is_sharded, same, same_spec
 from ._call import Call, Operand, Signature, leaves, map_leaves
 from ._layout import Layout, Rule
 from ._moves import placed
@@ -48,10 +48,12 @@ class Plan:
         self.sources = [
             _as_read(x, target) if x in unread else x.spec for x, target in zip(call.operands, self.targets)
         ]
-        self.moved = [i for i, source in enumerate(self.sources) if source != self.targets[i]]
-        self.stored = [i for i, x in enumerate(call.operands) if x in written and x.spec != self.targets[i]]
+        self.moved = [i for i, source in enumerate(self.sources) if not same_spec(source, self.targets[i])]
+        self.stored = [
+            i for i, x in enumerate(call.operands) if x in written and not same_spec(x.spec, self.targets[i])
+        ]
         self.unshards = any(
-            is_sharded(before) and before != after
+            is_sharded(before) and not same(before, after)
             for x, target in zip(call.operands, self.targets)
             for before, after in zip(x.placements, target.placements)
         )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.distributed.tensor import Partial, Replicate, Shard
 
-from ._adapter import is_sharded, reduction_of, sharded_like
+from ._adapter import is_sharded, is_strided, reduction_of, same, sharded_like
 from ._call import Call, Operand
 from ._layout import LINEAR, Labels, Layout
 
@@ -119,13 +119,30 @@ class Choices:
 
     def cheapest(self) -> list[Option]:
         """An option for each dimension of the mesh."""
+        chosen = self._choose(strided=True)
+        return chosen if self.keeps_strides_whole(chosen) else self._choose(strided=False)
+
+    def keeps_strides_whole(self, options: Sequence[Option]) -> bool:
+        """A strided shard has its meaning from the other splits of its dimension, so it stays with all or none."""
+
+        def lies_so(x: Operand, label: Hashable) -> bool:
+            return all(
+                same(placement, self.input(option, x))
+                for option, placement in zip(options, x.placements)
+                if option.label == label or getattr(placement, "dim", None) == self.dims[label][x]
+            )
+
+        labels = {option.label for option in options if is_strided(option.placement)}
+        return all(any(lies_so(x, label) for x in self.dims[label]) for label in labels)
+
+    def _choose(self, *, strided: bool) -> list[Option]:
         chosen: list[Option] = []
         for i in range(self.mesh.ndim):
             placements = [x.placements[i] for x in self.operands]
             options = [option for option in self.options(placements) if self._can_reach(option, placements)]
             if any(map(is_sharded, placements)):  # rather than gather, move the split to another label
                 options += [Option(Shard(0), label) for label in self.dims if self._is_refuge(label, chosen)]
-            options = [option for option in options if self.divides([*chosen, option])]
+            options = [o for o in options if self.divides([*chosen, o]) and (strided or not is_strided(o.placement))]
             chosen.append(min(options, key=lambda option: self._cost(option, placements)))
         return chosen
 
@@ -156,7 +173,7 @@ def last_piece(size: int, ranks: int) -> int:
 
 
 def _traffic(source: Any, target: Any) -> float:
-    if source == target or source.is_replicate():
+    if same(source, target) or source.is_replicate():
         return 0
     if source.is_partial():
         return 1 if is_sharded(target) else 2

@@ -10,11 +10,10 @@ import torch
 
 from ..dtensor._internals import dispatcher, is_tracing
 from . import _adapter, _audit, _executor, _rules, _views
+from ._adapter import RELEASE
 from ._call import Call, bind, map_leaves, signature
 from ._faults import Fault
 from ._state import STATE, expects_constants
-
-RELEASE = tuple(int(number) for number in torch.__version__.split(".")[:2])
 
 
 def rule_for(op: Any) -> _rules.Found | None:
@@ -55,15 +54,15 @@ def _judge(schema: Any, plan_natively: Callable[[], Any], found: _rules.Found) -
         if not backported and not is_declined_write:
             raise
         return run
+    if RELEASE < (2, 10) and Fault.SHARD in suspicions(schema.op, found):
+        _adapter.keep_strided(schema, sharding)
     # Before 2.12 torch's rules for resampling are placeholders, which gather whatever they are given.
     is_placeholder = RELEASE < (2, 12) and found.name.startswith("upsample") and sharding.needs_redistribute
     if (backported and is_placeholder) or _is_refuted(schema, sharding, found):
         return run
-    if declared.is_view and Fault.VIEW in STATE.corrections:
-        given = tuple(schema.args_schema[0].placements)
-        wanted = _adapter.read_plan(sharding).inputs.get(0, given)
-        if wanted != given:
-            return functools.partial(_views.view_of_gathered, wanted)
+    looks_for_copies = declared.is_view and Fault.VIEW in STATE.corrections
+    if looks_for_copies and (placements := _adapter.read_plan(schema, sharding).inputs.get(0)):
+        return functools.partial(_views.view_of_gathered, placements)
     return sharding
 
 
@@ -83,7 +82,7 @@ def _is_refuted(schema: Any, sharding: Any, found: _rules.Found) -> bool:
     numbers = signature(schema.op).numbers
     arguments = bind(signature(schema.op), schema.args_schema, schema.kwargs_schema)
     call = Call(schema.op, map_leaves(lambda name, x: 1 if name in numbers and _is_number(x) else x, arguments))
-    return not suspected.isdisjoint(_audit.faults(call, found.rule(call), _adapter.read_plan(sharding)))
+    return not suspected.isdisjoint(_audit.faults(call, found.rule(call), _adapter.read_plan(schema, sharding)))
 
 
 def _is_number(value: Any) -> bool:

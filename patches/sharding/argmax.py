@@ -23,6 +23,7 @@ def apply(edits: Edits) -> None:
 
 
 def _find(native: Any, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    from ._adapter import RELEASE, is_strided
     from ._interception import routing
     from ._planner import last_piece
 
@@ -32,8 +33,9 @@ def _find(native: Any, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     is_unfit = (
         len(set(dims)) < len(dims)  # a tie would go to the lowest rank, which need not hold the first index
         or (dim is None and any(dims))  # likewise
+        or any(map(is_strided, x.placements))  # likewise
         or any(last_piece(x.shape[split_dim], ranks) == 0 for split_dim, ranks in splits)
-        or (routing().RELEASE < (2, 11) and not all(p.is_replicate() for p in x.placements))
+        or (RELEASE < (2, 11) and not all(p.is_replicate() for p in x.placements))
     )
     return (routing().run if is_unfit else native)(op, args, kwargs)
 

@@ -12,14 +12,10 @@ from ..dtensor import DTENSOR, PUBLIC_PACKAGE
 
 def apply(edits: Edits) -> None:
     import torch
-    from torch.distributed.tensor import _dispatch, _redistribute
 
-    from ..dtensor._internals import set_handler
+    from ..dtensor._internals import set_handler, wrap_redistribution
 
-    name = "redistribute_local_tensor"
-    if getattr(_dispatch, name) is not getattr(_redistribute, name):  # another patch has wrapped only the latter
-        edits.set(_dispatch, name, _as_pairs(getattr(_dispatch, name)))
-    edits.wrap(_redistribute, name, _as_pairs)
+    wrap_redistribution(edits, _as_pairs)
     set_handler(edits, torch.ops.aten._conj.default, _conjugate_now)
 
 

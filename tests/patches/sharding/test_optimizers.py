@@ -1,14 +1,20 @@
 """Optimisers and gradient clipping on sharded parameters take the steps that they take on one device."""
 
+import copy
 import inspect
 
+import pytest
 import torch
 from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Partial, Replicate, Shard
+from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.experimental import implicit_replication
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 from compatpatch.patches.checks import on_ranks
 from compatpatch.patches.sharding._examples import agree
+from tests.patches.stack import MINOR
 
 R = Replicate()
 OPTIMIZERS = {
@@ -61,6 +67,25 @@ def test_two_dimensional_mesh(_):
     agree(clip(2.0, foreach=True), mesh, *inputs)
 
 
+@pytest.mark.skipif(MINOR < 5, reason="torch 2.4 has no strided shards")
+@on_ranks(4)
+def test_parameters_of_fsdp_over_tensor_parallelism(_):
+    mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+    plain = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Linear(8, 4)).double()
+    model = parallelize_module(copy.deepcopy(plain), mesh["tp"], {"0": ColwiseParallel(), "1": RowwiseParallel()})
+    fully_shard(model, mesh=mesh["dp"])
+    x = torch.randn(3, 4, dtype=torch.float64)
+    for each in (plain, model):
+        each(x).square().sum().backward()
+        with CommDebugMode() as collectives:
+            for foreach in (False, True):
+                torch.optim.AdamW(each.parameters(), foreach=foreach).step()
+        assert collectives.get_total_counts() == 0
+    for sharded, whole in zip(model.parameters(), plain.parameters()):
+        for function in (lambda p: p * 2, lambda p: p.cumsum(0), lambda p: p.reshape(-1), lambda p: p.argmax(0)):
+            torch.testing.assert_close(function(sharded).full_tensor(), function(whole))
+
+
 def clip(order, foreach):
     def run(*tensors):
         parameters = [torch.nn.Parameter(x) for x in tensors[::2]]
@@ -92,3 +117,11 @@ def test_an_overflow_on_one_rank_is_seen_by_all(mesh):
 
     with implicit_replication():
         assert agree(unscale, mesh, (torch.tensor([1.0, 2, 3, torch.inf]), Shard(0))) == 1
+
+
+@on_ranks(2)
+def test_a_nan_on_either_rank_reaches_the_infinity_norm(mesh):
+    for gradient in torch.tensor([[torch.nan, 1, 2, 3], [1, 2, 3, torch.nan]]):
+        for foreach in (False, True):
+            norm = agree(clip(torch.inf, foreach), mesh, (torch.ones(4), Shard(0)), (gradient, Shard(0)))
+            assert norm.full_tensor().isnan()

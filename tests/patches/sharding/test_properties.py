@@ -9,15 +9,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import Partial, Replicate, Shard
+from torch.distributed.tensor import Partial, Replicate, Shard, placement_types
 
 from compatpatch.patches.checks import on_ranks
 from compatpatch.patches.sharding._examples import agree, spread
+from tests.patches.stack import MINOR
 
 SEED = int(os.environ.get("SHARDING_SEED", "0"))
 ROUNDS = int(os.environ.get("SHARDING_ROUNDS", "0"))
 """How often each case runs. By default each release takes its own third of them on each mesh."""
-MINOR = int(torch.__version__.split(".")[1])
 
 # An operand is spelled by its dimensions: a letter is a size drawn for the case, a digit is itself. After a colon,
 # `b` makes it boolean, and `<` with a dimension makes it indices into that.
@@ -119,9 +119,10 @@ def with_gradients(function):
     return run
 
 
-def draw(rng, spelling, mesh, dtype, gradients):
-    """Return each operand, followed by its placements."""
-    sizes = {**{str(n): n for n in range(10)}, **{letter: rng.choice([1, 2, 3, 4, 4, 5, 8]) for letter in "abcd"}}
+def draw(rng, spelling, mesh, dtype, gradients, strided):
+    """Return each operand, followed by its placements. With `strided`, most lie as FSDP over TP leaves them."""
+    extents = [4, 8] if strided else [1, 2, 3, 4, 4, 5, 8]
+    sizes = {**{str(n): n for n in range(10)}, **{letter: rng.choice(extents) for letter in "abcd"}}
     operands = []
     for word in spelling.split():
         dims, _, kind = word.partition(":")
@@ -136,13 +137,22 @@ def draw(rng, spelling, mesh, dtype, gradients):
             tensor = torch.randint(-1, 2, shape).to(dtype)
         choices = [Replicate(), *map(Shard, range(tensor.ndim))]
         choices += [Partial()] if not kind and tensor.dtype != torch.bool else []
-        operands.append((tensor, *(rng.choice(choices) for _ in range(mesh.ndim))))
+        placements = [rng.choice(choices) for _ in range(mesh.ndim)]
+        dim = rng.choice([0, rng.randrange(tensor.ndim)])
+        if strided and shape[dim] % 4 == 0 and rng.random() < 0.7:
+            placements = [placement_types._StridedShard(dim, split_factor=2), Shard(dim)]
+        operands.append((tensor, *placements))
     return operands
 
 
 @pytest.mark.parametrize("mesh_shape", [(3,), (2, 2)], ids=str)
 def test_operators_agree_with_one_device(mesh_shape):
     on_ranks(torch.Size(mesh_shape).numel())(run_cases)(mesh_shape)
+
+
+@pytest.mark.skipif(MINOR < 5, reason="torch 2.4 has no strided shards")
+def test_operators_on_strided_shards_agree_with_one_device():
+    on_ranks(4)(run_cases)((2, 2), strided=True)
 
 
 @on_ranks(3)
@@ -166,7 +176,20 @@ def test_ranks_that_are_empty_in_one_dimension_and_split_in_another(_):
                 torch.testing.assert_close(spread(x, mesh, source).redistribute(mesh, target).full_tensor(), x)
 
 
-def run_cases(_, mesh_shape):
+@on_ranks(4)
+def test_a_nan_wins_wherever_it_lies(_):
+    def extrema(x):
+        beside_a_shard = torch.maximum(x.amax(0), x[:4].sum(1))
+        return x.max(), x.amin(0), x.aminmax(dim=1), x.max(0), x.argmin(), x.norm(-torch.inf), beside_a_shard
+
+    mesh = init_device_mesh("cpu", (2, 2))
+    for row, placements in itertools.product((0, 4), ([Shard(0), Shard(0)], [Shard(0), Shard(1)])):
+        x = torch.randn(5, 4)
+        x[row, 2] = torch.nan
+        agree(extrema, mesh, (x, *placements))
+
+
+def run_cases(_, mesh_shape, strided=False):
     warnings.filterwarnings("ignore", "compatpatch: ")
     mesh = init_device_mesh("cpu", mesh_shape)
     rng = random.Random(f"{SEED} {MINOR} {mesh_shape}")
@@ -180,9 +203,9 @@ def run_cases(_, mesh_shape):
     ]
     failures = []
     for cases, dtypes in groups * (ROUNDS or 1):
-        for spelling, function in cases if ROUNDS else cases[(MINOR + mesh.ndim) % 3 :: 3]:
+        for spelling, function in cases if ROUNDS else cases[(MINOR + mesh.ndim + strided) % 3 :: 3]:
             gradients = cases is DIFFERENTIABLE
-            operands = draw(rng, spelling, mesh, rng.choice(dtypes), gradients)
+            operands = draw(rng, spelling, mesh, rng.choice(dtypes), gradients, strided)
             try:
                 agree(with_gradients(function) if gradients else function, mesh, *operands)
             except Exception as error:

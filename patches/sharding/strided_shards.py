@@ -1,0 +1,83 @@
+"""FSDP over tensor parallelism gives `_StridedShard`, which torch 2.5 to 2.9 hold equal to a plain `Shard`.
+
+Their optimisers count on that, so it stays. This patch mends redistribution, and `_audit` sees to operators.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from compatpatch import Edits, Patch
+
+from ..checks import on_ranks
+from ..dtensor import DTENSOR, PUBLIC_PACKAGE
+
+
+def apply(edits: Edits) -> None:
+    from torch.distributed.tensor import DTensor
+
+    from ..dtensor._internals import wrap_redistribution
+
+    wrap_redistribution(edits, _move_by_detour)
+    edits.wrap(DTensor, "redistribute", _redistribute_by_detour)
+
+
+def _detour(source: Sequence[Any], target: Sequence[Any]) -> list[Any] | None:
+    """Placements to pass through, if a strided shard is to come from or become anything but a replica."""
+    for i, (have, want) in enumerate(zip(source, target)):
+        is_restrided = getattr(have, "split_factor", 1) != getattr(want, "split_factor", 1)
+        if is_restrided or (hasattr(have, "split_factor") and have != want):
+            if have.is_replicate() or want.is_replicate():
+                continue
+            from torch.distributed.tensor import Replicate
+
+            return [*source[:i], *[Replicate()] * (len(source) - i)]
+    return None
+
+
+def _move_by_detour(move: Any) -> Any:
+    def wrapper(local_tensor: Any, current_spec: Any, target_spec: Any, **options: Any) -> Any:
+        if placements := _detour(current_spec.placements, target_spec.placements):
+            between = type(current_spec)(current_spec.mesh, tuple(placements), current_spec.tensor_meta)
+            local_tensor, current_spec = move(local_tensor, current_spec, between), between
+        return move(local_tensor, current_spec, target_spec, **options)
+
+    return wrapper
+
+
+def _redistribute_by_detour(redistribute: Any) -> Any:
+    """Where the placements compare equal, torch would only give the same data another label."""
+
+    def wrapper(self: Any, device_mesh: Any = None, placements: Any = None, **options: Any) -> Any:
+        if between := _detour(self._spec.placements, placements or ()):
+            self = redistribute(self, device_mesh, between)
+        return redistribute(self, device_mesh, placements, **options)
+
+    return wrapper
+
+
+@on_ranks(2)
+def check(mesh: Any) -> None:
+    import torch
+    from torch.distributed.tensor import Shard
+    from torch.distributed.tensor.placement_types import _StridedShard
+
+    from ._examples import spread
+
+    x = torch.arange(8.0)
+    plain = spread(x, mesh, [_StridedShard(0, split_factor=2)]).redistribute(placements=[Shard(0)])
+    torch.testing.assert_close(plain.full_tensor(), x)
+
+
+PATCH = Patch(
+    id="sharding.strided-shards",
+    summary="A parameter of FSDP over tensor parallelism keeps the order of its rows when it is redistributed.",
+    symptom="Rows in the wrong order, without an error, after `redistribute` to or from a `_StridedShard`.",
+    at_risk="redistributing a parameter, gradient or optimiser state of FSDP over tensor parallelism to other shards.",
+    target=DTENSOR,
+    gate={"torch": ">=2.5,<2.10"},
+    requires=[PUBLIC_PACKAGE],
+    apply=apply,
+    check=check,
+)

@@ -26,7 +26,7 @@ class Unavailable(CompatpatchError):
 
 
 class PatchWarning(UserWarning):
-    """A patch failed and was rolled back, or a setting was ignored."""
+    """A patch failed and was rolled back, a setting was ignored, or an operator gathers its sharded inputs."""
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
@@ -39,3 +39,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 def one_line(error: BaseException) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split()).rstrip(":")
+
+
+def first_line(error: BaseException) -> str:
+    """The message without the traceback that follows it in a child's failure."""
+    return str(error).partition("\n")[0]

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from . import _api, _default, _startup
 from ._engine import Engine
+from ._errors import first_line
 from ._isolation import ChildFailed
 from ._quiet import in_quiet_child
 from ._report import Report
@@ -35,7 +36,7 @@ def survey(torch: str | None = None) -> Report:
     try:
         return in_quiet_child(with_imports)
     except ChildFailed as error:
-        problem = f"Importing {BASE} and its extensions failed: {str(error).splitlines()[0]}"
+        problem = f"Importing {BASE} and its extensions failed: {first_line(error)}"
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the report says the same
         _api.apply(strict=False)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from . import _api
 from ._default import engine
-from ._errors import PatchError, Unavailable
+from ._errors import PatchError, Unavailable, first_line
 from ._isolation import ChildCrashed, ChildFailed, ChildHung, run_isolated
 from ._patch import Patch, State
 from ._quiet import quiet
@@ -67,7 +67,7 @@ def verify(row: Row, seconds: float) -> Verdict:
     before = attempt(functools.partial(check_without, patch), seconds)
     passed = "fixed" if before else "not-needed"
     result = _ENDINGS.get(type(after), "still-broken") if after else passed
-    return Verdict(patch.id, result, _first_line(before), _first_line(after))
+    return Verdict(patch.id, result, first_line(before) if before else None, first_line(after) if after else None)
 
 
 def check_without(patch: Patch) -> None:
@@ -100,7 +100,3 @@ def attempt(function: Callable[[], object], seconds: float) -> Exception | None:
     except (ChildFailed, Unavailable) as error:
         return error
     return None
-
-
-def _first_line(error: Exception | None) -> str | None:
-    return None if error is None else str(error).partition("\n")[0]

@@ -6,7 +6,7 @@ import importlib
 from collections.abc import Mapping
 
 from .. import _api
-from .._errors import UsageError, did_you_mean
+from .._errors import UsageError, did_you_mean, first_line
 from .._isolation import ChildFailed
 from .._quiet import in_quiet_child
 from ..patches._stacks import BASE
@@ -34,7 +34,7 @@ def describe(text: str, releases: Mapping[str, str], is_installed: bool, *, must
     try:
         found, hint = in_quiet_child(lambda: _ask(text))
     except ChildFailed as error:
-        raise UsageError(f"Cannot ask the installed {BASE} about operators: {str(error).splitlines()[0]}") from None
+        raise UsageError(f"Cannot ask the installed {BASE} about operators: {first_line(error)}") from None
     if not found and must_exist and " " not in text:
         raise UsageError(f"{BASE} {releases[BASE]} has no operator {text!r}.{hint}")
     if not found:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from .. import _api, _default, _gate
+from .._errors import first_line
 from .._isolation import ChildFailed
 from .._measured import measured_states
 from .._patch import Patch, State
@@ -107,7 +108,7 @@ def _trial(patch_id: str) -> tuple[State, str]:
     try:
         return in_quiet_child(try_it)
     except ChildFailed as error:
-        return State.FAILED, f"importing its target failed: {str(error).splitlines()[0]}"
+        return State.FAILED, f"importing its target failed: {first_line(error)}"
 
 
 def turned_off(patch_ids: Sequence[str]) -> str | None:

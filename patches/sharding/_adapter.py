@@ -54,6 +54,27 @@ def keep_strided(schema: Any, sharding: Any) -> None:
         sharding.output_spec = type(outputs)(specs) if outputs is sharding.output_spec else specs[0]
 
 
+def has_plain_inputs(schema: Any) -> bool:
+    """Whether each input is replicated, or split into equal blocks of more than one element."""
+
+    def is_plain(spec: Any) -> bool:
+        ranks = dict.fromkeys(range(spec.ndim), 1)
+        for placement, size in zip(spec.placements, spec.mesh.shape):
+            if type(placement) is Shard:
+                ranks[placement.dim] *= size
+            elif not placement.is_replicate():
+                return False
+        return all(n == 1 or (spec.shape[dim] % n == 0 and spec.shape[dim] > n) for dim, n in ranks.items())
+
+    return all(map(is_plain, _specs_in(schema)))
+
+
+def is_plain_plan(sharding: Any) -> bool:
+    """Whether the plan moves nothing, and leaves nothing pending but a sum."""
+    pending = {reduction_of(p) for spec in _outputs_of(sharding) if spec for p in spec.placements if p.is_partial()}
+    return not sharding.needs_redistribute and pending <= {"sum"}
+
+
 def _specs_in(schema: Any) -> list[Any]:
     return [x for value in schema.args_schema for x in _as_list(value) if isinstance(x, DTensorSpec)]
 

@@ -98,7 +98,7 @@ def _is_special(call: Call, inputs: Sequence[Any], results: dict[int, Any]) -> b
     if any(map(is_sharded, inputs)):  # a norm's or an embedding's own Partial, or a flattened inner dimension
         flattens = call.name.endswith("view") and any(map(is_strided, (*inputs, *results.values())))
         return (flattens and flattens_by_strides(call.first.spec)) or not made <= ORDINARY
-    return bool(pending) and pending <= {"max", "min"} and knows_monotony(call.op)
+    return bool(pending) and pending <= {"max", "min"} and call.first.dtype.is_signed and knows_monotony(call.op)
 
 
 def _can_become(x: Operand, source: Any, target: Any) -> bool:

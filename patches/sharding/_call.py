@@ -83,10 +83,14 @@ def signature(op: Any) -> Signature:
 
 
 def bind(declared: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """The given arguments by name, but for `out` tensors."""
+    """The given arguments by name, but for `out` tensors. An integer `out` sets the type that a sum is taken in."""
     arguments = dict(zip(declared.names, args))
     if kwargs:
         arguments.update((name, value) for name, value in kwargs.items() if name not in declared.outs)
+        if "out" in kwargs and "dtype" in declared.defaults and arguments.get("dtype") is None:
+            dtype = getattr(kwargs["out"], "tensor_meta", kwargs["out"]).dtype
+            if not dtype.is_floating_point and not dtype.is_complex:
+                arguments["dtype"] = dtype
     return arguments
 
 

@@ -14,7 +14,7 @@ from compatpatch import PatchWarning
 from ._adapter import random_region
 from ._call import bind, invoke, signature
 from ._layout import Rule
-from ._moves import arrived, identity, move, store
+from ._moves import arrived, identity, move, placements_after_write, store
 from ._plan import Plan, plan_for
 from ._results import as_list, reshape_in_place, wrap, wrap_for_bystander
 from ._views import view_of_gathered
@@ -50,6 +50,7 @@ def _compute(plan: Plan, arguments: dict[str, Any], tensors: Sequence[Any], outs
     for i in plan.stored:
         if not isinstance(tensors[i], DTensor):
             raise RuntimeError(f"{op} cannot write a distributed result into a plain tensor. Make that a DTensor.")
+        placements_after_write(tensors[i])  # may refuse, and must do so before the kernel writes
     for i in plan.moved:
         local_tensors[i] = move(local_tensors[i], plan.sources[i], plan.targets[i].placements)
 

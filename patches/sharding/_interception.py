@@ -20,8 +20,14 @@ from ..dtensor._internals import Handler, dispatcher, propagator
 
 _SLOW_PATH = "_propagate_op_sharding_dispatch_slow_path"
 _TAKE_ONLY_LISTS = tuple(
-    f"aten::{stem}" for stem in ("_foreach_", "_fused_sgd", "_fused_ada", "_chunk_cat", "block_diag")
+    f"aten::{stem}"
+    for stems in (
+        "_foreach_ _fused_sgd _fused_ada _chunk_cat block_diag",
+        "einsum concat hstack vstack dstack column_stack linalg_multi_dot meshgrid broadcast_tensors",  # in inference
+    )
+    for stem in stems.split()
 )
+_JOIN_INTO_OUT = "aten::cat.out", "aten::stack.out", "aten::_chunk_cat.out"
 
 
 class TakenOver(NotImplementedError):
@@ -60,7 +66,7 @@ def _reveal_lists(edits: Edits) -> None:
     from ._adapter import has_rule
 
     for name in torch._C._dispatch_get_all_op_names():
-        if name.startswith(_TAKE_ONLY_LISTS) and not name.endswith("out"):
+        if name in _JOIN_INTO_OUT or (name.startswith(_TAKE_ONLY_LISTS) and not name.endswith("out")):
             packet, _, overload = name.removeprefix("aten::").partition(".")
             op = getattr(getattr(torch.ops.aten, packet), overload or "default")
             if op not in propagator().op_to_schema_info and not has_rule(op):
@@ -71,10 +77,7 @@ def _plan_or_run(plan: Any) -> Any:
     """From 2.10 the dispatcher is in C++, and takes whatever is not a plan as the call's result."""
 
     def wrapper(self: Any, op: Any, args: Any, kwargs: Any, info: Any, *rest: Any, **more: Any) -> Any:
-        plan_natively = functools.partial(plan, self, op, args, kwargs, info, *rest, **more)
-        if routing().rule_for(op) is None:
-            return plan_natively()
-        verdict = routing().review(info.schema, plan_natively)
+        verdict = routing().review(info.schema, functools.partial(plan, self, op, args, kwargs, info, *rest, **more))
         return verdict(op, args, kwargs) if callable(verdict) else verdict
 
     return wrapper

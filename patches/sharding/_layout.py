@@ -52,6 +52,8 @@ class Layout:
     """Inputs that are changed although the operator's schema does not say so."""
     sizes: Mapping[str, tuple[Sequence[int], Labels]] = field(default_factory=dict)
     """Arguments that hold a shape, with its value and its labels. Each rank passes the shape of its piece."""
+    shape: Sequence[int] | None = None
+    """That of every result, where torch's meta kernel cannot be trusted with it."""
     accepts_empty: bool = False
     """Whether the kernel can be trusted with an empty piece."""
     kernel: Rewrite | None = None

@@ -38,11 +38,19 @@ def move(local: Any, source: Any, placements: Sequence[Any]) -> Any:
     return local
 
 
+def placements_after_write(target: Any) -> tuple[Any, ...]:
+    """A DTensor keeps its placements unless they cannot hold any value, as a pending norm cannot."""
+    kept = tuple(REPLICATE if p.is_partial() and reduction_of(p) not in ORDINARY else p for p in target.placements)
+    if kept != tuple(target.placements) and target._is_view():  # its base would take the whole value for a part
+        raise RuntimeError(f"Cannot write to a view of a DTensor placed {target.placements}. Redistribute that first.")
+    return kept
+
+
 def store(target: Any, local: Any, source: Any) -> None:
-    """Write a value into a DTensor, which keeps its placements unless they cannot hold it."""
-    kept = [REPLICATE if p.is_partial() and reduction_of(p) not in ORDINARY else p for p in target.placements]
+    """Write a value into a DTensor."""
+    kept = placements_after_write(target)
     target._local_tensor.copy_(move(local, source, kept))
-    if tuple(kept) != tuple(target.placements):
+    if kept != tuple(target.placements):
         target._spec = placed(target._spec, kept)
 
 

@@ -11,6 +11,7 @@ import torch
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_map_only
 
 from ..dtensor._internals import dispatcher, is_tracing
 from ._adapter import is_sharded, same, same_spec
@@ -97,10 +98,15 @@ class Plan:
                 return torch.device("meta") if isinstance(value, torch.device) else value
             return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
 
+        def reshaped(whole: Any) -> Any:
+            shape = None if self.is_batch else self.layout.shape
+            return whole if shape is None or list(whole.shape) == shape else whole.new_empty(shape)
+
         if self._on_meta is _UNKNOWN:
             try:
                 with _disable_current_modes():
-                    self._on_meta = self.call.op(**map_leaves(hollow, arguments))
+                    wholes = self.call.op(**map_leaves(hollow, arguments))
+                    self._on_meta = tree_map_only(torch.Tensor, reshaped, wholes)
             except Exception:  # no meta kernel, or an invalid call, which the real kernel will report
                 self._on_meta = None
         return self._on_meta

@@ -16,6 +16,8 @@ from ._layout import LINEAR, Labels, Layout
 REPLICATE = Replicate()
 ORDINARY = frozenset({"sum", "avg", "max", "min", "product"})
 """The pending reductions that carry no state, and in which any value can be expressed."""
+_NARROW = frozenset({torch.bool, torch.uint8, torch.int8, torch.int16})
+"""The types whose parts add up only in that type: they saturate or wrap around in everyday use."""
 
 
 class Option(NamedTuple):
@@ -62,8 +64,14 @@ class Choices:
                         yield Option(placement, None, group)
 
     def _commutes(self, placement: Any, x: Operand) -> bool:
-        adds_as_or = x.dtype == torch.bool and self.layout.commutes is LINEAR
-        return reduction_of(placement) in self.layout.commutes and not adds_as_or and not self._rounds
+        if reduction_of(placement) == "mask" and not self._leaves_in_place(x):
+            return False  # the mask is applied at the reduction, to the positions that it was made for
+        overflows = x.dtype in _NARROW and self.layout.commutes is LINEAR
+        return reduction_of(placement) in self.layout.commutes and not overflows and not self._rounds
+
+    def _leaves_in_place(self, x: Operand) -> bool:
+        labels = tuple(self.layout.inputs.get(x, ()))
+        return labels == tuple(self.output_labels(0)) and tuple(map(self.sizes.get, labels)) == x.shape
 
     def input(self, option: Option, x: Operand) -> Any:
         if option.label is None:
@@ -186,7 +194,7 @@ def _rounds(call: Call) -> bool:
     if not isinstance(target, torch.dtype) or target == source:
         return False
     inexact = [dtype.is_floating_point or dtype.is_complex for dtype in (source, target)]
-    return torch.bool in (source, target) or inexact == [True, False]
+    return source in _NARROW or target == torch.bool or inexact == [True, False]
 
 
 def choices_for(call: Call, layouts: Layout | list[Layout]) -> list[Choices]:

@@ -32,8 +32,10 @@ def review(schema: Any, plan_natively: Callable[[], Any]) -> Any:
     """Return torch's plan, or the handler that takes the call over."""
     op = schema.op
     found = rule_for(op)
-    if found is None or op in dispatcher()._custom_op_handlers:  # a handler that asks for a plan wants torch's
+    if op in dispatcher()._custom_op_handlers:  # a handler that asks for a plan wants torch's
         return plan_natively()
+    if found is None:
+        return _judge_composite(schema, plan_natively) if _has_parts(op) and STATE.corrections else plan_natively()
     if found.family in STATE.families and not _adapter.has_rule(op) and not _may_derive(op):
         return run
     if is_tracing():  # symbolic sizes cannot be hashed
@@ -46,6 +48,8 @@ def review(schema: Any, plan_natively: Callable[[], Any]) -> Any:
 
 def _judge(schema: Any, plan_natively: Callable[[], Any], found: _rules.Found) -> Any:
     declared, backported = signature(schema.op), found.family in STATE.families
+    if declared.reshapes_in_place and found.name != "detach" and Fault.WRITE in STATE.corrections:
+        return run  # torch would change the placements and leave the shape
     try:
         sharding = plan_natively()
     except Exception:
@@ -64,6 +68,20 @@ def _judge(schema: Any, plan_natively: Callable[[], Any], found: _rules.Found) -
     if looks_for_copies and (placements := _adapter.read_plan(schema, sharding).inputs.get(0)):
         return functools.partial(_views.view_of_gathered, placements)
     return sharding
+
+
+def _has_parts(op: Any) -> bool:
+    """Autograd takes composite operators apart, so only in inference mode do they arrive whole."""
+    return op.namespace == "aten" and _adapter.is_composite(op) and not _adapter.has_foreign_rule(op)
+
+
+def _judge_composite(schema: Any, plan_natively: Callable[[], Any]) -> Any:
+    """Our rules are for the parts. torch's plan for the whole stands only if it is of the simplest kind."""
+    if not _adapter.has_plain_inputs(schema) or not (_adapter.has_rule(schema.op) or _may_derive(schema.op)):
+        return run
+    sharding = plan_natively()
+    is_result = not hasattr(sharding, "output_spec")  # torch has run the parts already
+    return sharding if is_result or _adapter.is_plain_plan(sharding) else run
 
 
 def _may_derive(op: Any) -> bool:
@@ -94,8 +112,8 @@ def rescues(op: Any, error: Exception) -> bool:
     if op in dispatcher()._custom_op_handlers:
         return False
     found = rule_for(op)
-    if found is None:  # in inference mode, composite operators arrive whole
-        return op.namespace == "aten" and _adapter.is_composite(op) and not _adapter.has_rule(op)
+    if found is None:
+        return _has_parts(op) and not _adapter.has_rule(op)
     if "mixed torch.Tensor and DTensor" in str(error) and expects_constants():
         return True
     across_meshes = found.family == "optimizers" and "cross-mesh" in str(error)

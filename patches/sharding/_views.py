@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.distributed.tensor import DTensor
 
+from ._adapter import RELEASE
 from ._call import bind, leaves, signature
 from ._moves import move, placed
 from ._results import as_list
@@ -101,8 +103,19 @@ def _origin_of(value: Any) -> _Origin | None:
 
 def _mark(view: Any, origin: _Origin | None) -> None:
     """Record that the view looks at the origin's copy, or at a further copy of that."""
+    _claim_dispatch()
     later = _origin_of(view)
     view.__class__, view._origin = GatheredView, later.after(origin) if later else origin
+
+
+@functools.cache
+def _claim_dispatch() -> None:
+    """torch 2.10 and 2.11 skip the `__torch_dispatch__` of a DTensor's subclass, but heed a rule registered for it."""
+    if RELEASE in ((2, 10), (2, 11)):
+        from torch._library.simple_registry import singleton
+
+        for name in torch._C._dispatch_get_all_op_names():
+            singleton.find(name).torch_dispatch_rules.register(GatheredView, GatheredView.__torch_dispatch__.__func__)
 
 
 @contextlib.contextmanager

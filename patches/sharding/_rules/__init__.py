@@ -41,8 +41,8 @@ def find(op: Any) -> Found | None:
         for family, rules in _FAMILIES.items():
             if candidate in rules:
                 return Found(family, candidate, rules[candidate])
-    packet = op.overloadpacket  # the `out` overloads often lack the tag
-    tags = {tag for overload in packet.overloads() for tag in getattr(packet, overload).tags}
+    packets = op.overloadpacket, getattr(torch.ops.aten, plain, op.overloadpacket)  # variants often lack the tag
+    tags = {tag for packet in packets for overload in packet.overloads() for tag in getattr(packet, overload).tags}
     if torch.Tag.pointwise in tags and torch.Tag.nondeterministic_seeded not in tags:
         return Found("pointwise", plain, pointwise.pointwise)
     return None

@@ -61,10 +61,23 @@ def cross(call: Call) -> Layout:
     return layout
 
 
-@RULES("renorm _weight_norm_interface _weight_norm_interface_backward")
+@RULES("renorm _weight_norm_interface")
 def per_slice(call: Call) -> Layout:
     x = call.first
     return along(call, [dim for dim in range(x.ndim) if dim != x.dim(call["dim"])])
+
+
+@RULES("_weight_norm_interface_backward")
+def weight_norm_gradients(call: Call) -> Layout:
+    """On an empty piece the kernel divides by zero and ends the process, and old releases have no meta kernel."""
+
+    def unless_empty(op: Any, local: dict[str, Any]) -> Any:
+        v, g = local["saved_v"], local["saved_g"]
+        return op(**local) if v.numel() else (v.clone(), g.clone())
+
+    layout = per_slice(call)
+    layout.kernel = unless_empty
+    return layout
 
 
 @RULES("multinomial")

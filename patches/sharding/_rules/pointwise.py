@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .._call import Call, Operand
-from .._layout import ANY, LINEAR, Layout, Rules, aligned
+from .._layout import ANY, LINEAR, Layout, Rules, aligned, free
 
 RULES = Rules()
 
@@ -94,6 +94,14 @@ def filled(call: Call) -> Layout:
     if call.name in ("zeros_like", "empty_like"):
         layout.linear, layout.commutes = [[call.first]], ANY
     return layout
+
+
+@RULES("new_ones new_full")
+def filled_anew(call: Call) -> Layout:
+    """The result is split like the input if it has the same shape. No part of the input is read."""
+    x, shape = call.first, call["size"]
+    labels = free(x) if tuple(shape) == x.shape else ()
+    return Layout({x: free(x)}, [labels], unread=[x], sizes={"size": (shape, labels)}, accepts_empty=True)
 
 
 @RULES("log_sigmoid_forward log_sigmoid_backward")

@@ -27,7 +27,8 @@ def reducing(x: Operand, dims: list[int], keepdim: bool, reduce: Reduction = Non
     """Without `reduce`, the reduced dimensions stay whole."""
     kept = free(x, *dims)
     output = kept if keepdim else [label for label in kept if label is not None]
-    return Layout({x: free(x) if reduce else kept}, [output], reduce=reduce, **more)
+    shape = [1 if dim in dims else size for dim, size in enumerate(x.shape) if keepdim or dim not in dims]
+    return Layout({x: free(x) if reduce else kept}, [output], reduce=reduce, shape=shape, **more)
 
 
 def _layout(call: Call, reduce: Reduction = None, **more: Any) -> Layout:

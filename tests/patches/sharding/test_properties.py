@@ -48,7 +48,7 @@ ANY_TYPE = [
     ("ab ad:<b", lambda x, index: x.gather(1, index)),
     ("ab d:<b", lambda x, index: (x.index_select(1, index), x[:, index], x.index_fill(1, index, 1))),
     ("abc d:<a d:<c", lambda x, i, k: x[i, :, k]),
-    ("ab", lambda x: (torch.ones_like(x), torch.zeros_like(x), x.new_ones(2))),
+    ("ab", lambda x: (torch.ones_like(x), torch.zeros_like(x), x.new_ones(2), x.new_full(x.shape, 1))),
     ("ab b", lambda x, y: x.add_(y)),
     ("ab ab", lambda x, y: x.mul_(y)),
     ("ab ab", lambda x, y: x.copy_(y)),

@@ -1,12 +1,13 @@
 """Who runs a call, what it costs, and what the user is told."""
 
+import itertools
 import sys
 import warnings
 
 import pytest
 import torch
 import torch.nn.functional as F
-from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.experimental import register_sharding
 from torch.distributed.tensor.parallel import loss_parallel
@@ -15,6 +16,7 @@ import compatpatch
 from compatpatch.patches.checks import on_ranks
 from compatpatch.patches.sharding._examples import agree, spread
 from compatpatch.patches.sharding._explain import explain_operator, operator_names
+from tests.patches.stack import MINOR
 from tools.opsweep import known
 
 aten = torch.ops.aten
@@ -48,6 +50,77 @@ def test_everyday_calls(mesh):
 def test_a_target_takes_in_another_pending_reduction(mesh):
     x, y = (torch.randn(4), Shard(0)), (torch.randn(4), Shard(0))
     agree(lambda x, y: (x.norm().add_(y.mean()), x.max().mul_(y.sum()), x.max().add_(y.mean())), mesh, x, y)
+
+
+@on_ranks(2)
+def test_a_view_of_a_pending_norm_is_not_written_wrongly(mesh):
+    x = torch.randn(4, 3)
+    norms = spread(x, mesh, [Shard(0)]).norm(dim=0)
+    if norms[0].placements[0].is_partial():
+        with pytest.raises(RuntimeError, match="Cannot write to a view"):
+            norms[0].fill_(1)
+    torch.testing.assert_close(norms.full_tensor(), x.norm(dim=0))
+
+
+@on_ranks(2)
+def test_the_mask_of_an_embedding_stays_with_its_positions(mesh):
+    moves = lambda x: x.transpose(0, 1), lambda x: x.mean(1), lambda x: x.flip(0), torch.flatten, lambda x: x * 2
+    for shape, move in itertools.product([(4, 4), (1, 4)], moves):
+        indices, weight = (torch.randint(4, shape), R), (torch.randn(4, 6), Shard(0))
+        agree(lambda *inputs, move=move: move(F.embedding(*inputs)), mesh, indices, weight)
+
+
+@pytest.mark.skipif(MINOR < 5, reason="torch 2.4 cannot gather over gloo in inference mode")
+@on_ranks(2)
+@torch.inference_mode()
+def test_composite_operators_in_inference_mode(mesh):
+    x = torch.randn(4, 4)
+    agree(lambda x: x.sum(0).to(torch.int64), mesh, (x, Shard(0)))
+    agree(lambda x: x.reshape(-1).add_(1), mesh, (x, Shard(1)))
+    agree(lambda x: (x.narrow(0, 1, 2).zero_(), x.chunk(2)[0].add_(1))[1], mesh, (x, Shard(0)))
+    agree(lambda x: x.square_().clip_(0, 1), mesh, (x, Partial()))
+    agree(lambda x, y: torch.einsum("ab,bc->ac", x, y), mesh, (x, Shard(0)), (x, Partial()))
+    agree(F.cross_entropy, mesh, (x, Shard(0)), (torch.tensor([0, -100, 1, 2]), Shard(0)))
+    assert agree(F.linear, mesh, (x, Shard(1)), (x, Shard(1))).placements == (Partial(),)
+
+
+@on_ranks(2)
+def test_sums_in_other_types(mesh):
+    def wrapped(x):
+        total = x.sum(0, dtype=torch.uint8)
+        return total.long(), total.sum(), total * 0.5, -x.amax(0)
+
+    agree(wrapped, mesh, (torch.tensor([[200, 0], [100, 7]], dtype=torch.uint8), Shard(0)))
+    out = torch.zeros(2, dtype=torch.int64), R
+    agree(lambda x, out: torch.sum(x, 0, out=out), mesh, (torch.full((2, 2), 0.75), Partial()), out)
+
+
+@on_ranks(4)
+def test_new_values_beside_a_pending_sum(_):
+    mesh, x = init_device_mesh("cpu", (2, 2)), torch.randn(5, 3)
+    agree(lambda x: (x.new_ones(5, 3), x.new_full((5, 3), 2), x.new_ones(3)), mesh, (x, Shard(0), Partial()))
+
+
+@on_ranks(2)
+def test_reshaping_in_place(mesh):
+    for reshape in (torch.Tensor.t_, torch.Tensor.squeeze_, lambda x: x.unsqueeze_(0)):
+        agree(lambda x, reshape=reshape: reshape(x).shape, mesh, (torch.randn(4, 1), Shard(0)))
+
+
+@on_ranks(2)
+def test_an_empty_shard_where_the_meta_kernel_is_wrong_or_missing(mesh):
+    def gradients(v, g):
+        return torch.autograd.grad(torch._weight_norm(v, g, 0).square().sum(), (v, g))
+
+    agree(lambda x: (x.nansum(()), torch.linalg.vector_norm(x, 2, -1)), mesh, (torch.randn(1, 3, 1), Shard(0)))
+    agree(gradients, mesh, *[(torch.randn(1, n, requires_grad=True), Shard(0)) for n in (5, 1)])
+
+
+@on_ranks(2)
+def test_joining_into_out(mesh):
+    x = torch.randn(2, 4), Shard(1)
+    agree(lambda x, out: torch.cat([x, x], out=out), mesh, x, (torch.zeros(4, 4), R))
+    agree(lambda x, out: torch.stack([x, x], out=out), mesh, x, (torch.zeros(2, 2, 4), R))
 
 
 @on_ranks(2)

@@ -84,15 +84,15 @@ def test_gradients_of_a_write(mesh):
 @on_ranks(2)
 def test_the_view_serves_as_any_dtensor(mesh):
     x = torch.randn(4, 3)
-    view = spread(x, mesh, [Shard(0)])[1:3]
+    view = spread(x, mesh, [Shard(0)])[:3]
     assert view.placements == (R,), "as torch places it"
     file = io.BytesIO()
     torch.save(view, file)
     file.seek(0)
     for same in (torch.load(file, weights_only=False), copy.deepcopy(view), view.clone()):
         assert type(same) is DTensor
-        torch.testing.assert_close(same.to_local(), x[1:3])
-    torch.testing.assert_close(torch.nn.Parameter(view).full_tensor(), x[1:3])
+        torch.testing.assert_close(same.to_local(), x[:3])
+    torch.testing.assert_close(torch.nn.Parameter(view).full_tensor(), x[:3])
 
 
 @on_ranks(2)

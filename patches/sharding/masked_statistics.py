@@ -7,7 +7,7 @@ from typing import Any
 from compatpatch import Edits, Patch
 
 from ..checks import on_ranks
-from ..dtensor import DTENSOR, PUBLIC_PACKAGE
+from ..dtensor import DTENSOR
 
 
 def apply(edits: Edits) -> None:
@@ -44,7 +44,7 @@ PATCH = Patch(
     summary="`torch.masked.mean`, `var` and `std` take a DTensor without a mask.",
     symptom="RuntimeError: aten.div.Tensor: got mixed torch.Tensor and DTensor",
     target=DTENSOR,
-    requires=[PUBLIC_PACKAGE],
+    requires=["sharding.cache-keys", "sharding.pointwise"],
     apply=apply,
     check=check,
 )

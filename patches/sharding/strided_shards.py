@@ -47,7 +47,7 @@ def _move_by_detour(move: Any) -> Any:
 
 
 def _redistribute_by_detour(redistribute: Any) -> Any:
-    """Where the placements compare equal, torch would only give the same data another label."""
+    """Where the placements compare equal, torch would leave the data as it lies."""
 
     def wrapper(self: Any, device_mesh: Any = None, placements: Any = None, **options: Any) -> Any:
         if between := _detour(self._spec.placements, placements or ()):
@@ -65,8 +65,8 @@ def check(mesh: Any) -> None:
 
     from ._examples import spread
 
-    x = torch.arange(8.0)
-    plain = spread(x, mesh, [_StridedShard(0, split_factor=2)]).redistribute(placements=[Shard(0)])
+    x = torch.arange(16.0).view(8, 2)
+    plain = spread(x, mesh, [_StridedShard(0, split_factor=2)]).redistribute(placements=[Shard(1)])
     torch.testing.assert_close(plain.full_tensor(), x)
 
 

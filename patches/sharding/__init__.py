@@ -6,6 +6,6 @@ the call. torch plans first: `_routing` takes a call over only if torch has no p
 """
 
 RULE_TABLES = ("op_single_dim_strategy_funcs", "op_strategy_funcs", "op_to_rules")
-"""Where torch's propagator keeps rules. A release may lack some."""
+"""Where torch's propagator keeps rules, in the order in which it looks. A release may lack some."""
 PLANNER = "sharding.planner"
 """The patch that connects this folder's rules to DTensor's dispatcher."""

@@ -143,14 +143,15 @@ def has_rule(op: Any) -> bool:
 
 
 def has_handler(op: Any) -> bool:
-    """Whether torch deals with the operator without a rule."""
+    """Whether torch deals with the operator without a rule, even if one of our handlers stands before its own."""
     handler = dispatcher()._custom_op_handlers.get(op)
+    handler = next(iter(getattr(handler, "args", ())), handler)
     return op is torch.ops.aten._local_scalar_dense.default or _module_of(handler).startswith("torch.")
 
 
 def has_foreign_rule(op: Any) -> bool:
-    """Whether the user, a library or a vendor has registered a rule."""
-    return any(not _module_of(rule).startswith(_NATIVE_MODULES) for rule in _registered(op))
+    """Whether the user, a library or a vendor has registered a rule, and torch does not prefer one of its own."""
+    return any(not _module_of(rule).startswith(_NATIVE_MODULES) for rule in _registered(op)[:1]) and not has_handler(op)
 
 
 def _module_of(function: Any) -> str:

@@ -21,10 +21,11 @@ _BATCH_NORMS = "native_batch_norm _native_batch_norm_legit _batch_norm_with_upda
 
 _LAST_AFFECTED: dict[Fault, dict[str, int | None]] = {
     Fault.PARTIAL: {
-        "max min amax amin prod any all linalg_vector_norm _foreach_norm": 9,
+        "max min amax amin prod any all _foreach_norm": 9,
         "mul div bucketize _foreach_add _foreach_mul": 10,
-        "_to_copy": 11,
-        "add sub sum fill linalg_pinv": None,
+        "new_ones new_full": 13,
+        "linalg_vector_norm": 15,
+        "add sub sum fill linalg_pinv _to_copy transpose": None,
     },
     Fault.UNEVEN: {"mean": 9, f"view _unsafe_view {_LOSSES}": None},
     Fault.EMPTY: {"max min amax amin linalg_vector_norm _foreach_norm": None},

@@ -29,7 +29,7 @@ def move(local: Any, source: Any, placements: Sequence[Any]) -> Any:
     new = [i for i, p in enumerate(placements) if p.is_partial() and p != source.placements[i]]
     target = placed(source, [REPLICATE if i in new else p for i, p in enumerate(placements)])
     if not same_spec(target, source):
-        local = _redistribute.redistribute_local_tensor(arrived(local).contiguous(), source, target)
+        local = _redistribute.redistribute_local_tensor(arrived(local).resolve_conj().contiguous(), source, target)
         local = arrived(local).contiguous()
     for i in new:
         neutral = _NEUTRAL.get(reduction_of(placements[i]))

@@ -15,6 +15,9 @@ from ._call import Call, bind, map_leaves, signature
 from ._faults import Fault
 from ._state import STATE, expects_constants
 
+_DERIVED_RIGHTLY = "aten::linear", "aten::matmul"
+"""Of the composite operators that torch derives a plan for, those whose speed matters. `expand_as` gets a wrong one."""
+
 
 def rule_for(op: Any) -> _rules.Found | None:
     """Our rule for the operator, unless someone other than torch has registered one."""
@@ -77,7 +80,8 @@ def _has_parts(op: Any) -> bool:
 
 def _judge_composite(schema: Any, plan_natively: Callable[[], Any]) -> Any:
     """Our rules are for the parts. torch's plan for the whole stands only if it is of the simplest kind."""
-    if not _adapter.has_plain_inputs(schema) or not (_adapter.has_rule(schema.op) or _may_derive(schema.op)):
+    is_trusted = _adapter.has_rule(schema.op) or schema.op.name() in _DERIVED_RIGHTLY
+    if not is_trusted or not _adapter.has_plain_inputs(schema):
         return run
     sharding = plan_natively()
     is_result = not hasattr(sharding, "output_spec")  # torch has run the parts already
@@ -122,6 +126,6 @@ def rescues(op: Any, error: Exception) -> bool:
 
 def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     found = _rules.find(op)
-    if found is None:
-        return op.decompose(*args, **kwargs)
+    if found is None:  # as autograd would take it apart: the decompositions in Python mix in plain tensors
+        return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
     return _executor.run(found.rule, op, args, kwargs, replicates=found.family == "replicating")

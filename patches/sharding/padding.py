@@ -40,7 +40,7 @@ def _close_gaps(unpad: Any) -> Any:
 
     def wrapper(tensor: Any, *args: Any, **kwargs: Any) -> Any:
         cut = unpad(tensor, *args, **kwargs)
-        # On the result of a collective, `contiguous` counts as a view, and would copy without waiting for the data.
+        # On the result of a collective, `contiguous` may count as a view, and copy without waiting for the data.
         return cut if cut is tensor or cut.is_contiguous() else cut.clone(memory_format=torch.contiguous_format)
 
     return wrapper

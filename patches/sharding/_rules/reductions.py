@@ -66,6 +66,8 @@ def combinable(call: Call) -> Layout:
         return position(call)
     if call.name in ("any", "all") and not _layout(call).outputs[0]:
         return _layout(call, otherwise=_verdict)
+    if call.name == "sum" and call.get("dtype") == torch.bool:  # gloo would add the bytes, and 2 is no boolean
+        return _layout(call, "max")
     layout = _layout(call, _COMBINE[call.name])
     if call.name == "sum":
         layout.linear, layout.accepts_empty = [[call.first]], True

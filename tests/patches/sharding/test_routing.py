@@ -81,6 +81,7 @@ def test_composite_operators_in_inference_mode(mesh):
     agree(lambda x: x.square_().clip_(0, 1), mesh, (x, Partial()))
     agree(lambda x, y: torch.einsum("ab,bc->ac", x, y), mesh, (x, Shard(0)), (x, Partial()))
     agree(F.cross_entropy, mesh, (x, Shard(0)), (torch.tensor([0, -100, 1, 2]), Shard(0)))
+    agree(lambda x: (F.normalize(x, dim=0), F.interpolate(x[None], scale_factor=2)), mesh, (x, Shard(0)))
     assert agree(F.linear, mesh, (x, Shard(1)), (x, Shard(1))).placements == (Partial(),)
 
 
@@ -91,6 +92,7 @@ def test_sums_in_other_types(mesh):
         return total.long(), total.sum(), total * 0.5, -x.amax(0)
 
     agree(wrapped, mesh, (torch.tensor([[200, 0], [100, 7]], dtype=torch.uint8), Shard(0)))
+    agree(lambda x: x.sum(0, dtype=torch.bool).view(torch.uint8), mesh, (torch.ones(2, 2), Shard(0)))
     out = torch.zeros(2, dtype=torch.int64), R
     agree(lambda x, out: torch.sum(x, 0, out=out), mesh, (torch.full((2, 2), 0.75), Partial()), out)
 
@@ -181,6 +183,16 @@ def test_the_users_rule_wins(mesh):
     register_sharding(aten.renorm.default)(lambda *_: [([R], [R, None, None, None])])
     assert x.renorm(2, 0, 1).placements == (R,)
     assert "left alone" in explain_operator("aten.renorm.default")[0].detail
+
+
+@on_ranks(2)
+def test_a_rule_that_torch_passes_over_does_not_count(mesh):
+    x, asked = spread(torch.randn(4, 3), mesh, [Shard(0)]), []
+    for op in (aten.tanh.default, aten.argmax.default):
+        asked.clear()
+        register_sharding(op)(lambda *_: asked.append(True) or [([R], [R])])
+        op(x)
+        assert ("left alone" in explain_operator(str(op))[0].detail) == bool(asked)
 
 
 @on_ranks(2)

@@ -96,6 +96,11 @@ def test_the_view_serves_as_any_dtensor(mesh):
 
 
 @on_ranks(2)
+def test_a_view_of_a_conjugate(mesh):
+    agree(lambda x: x.conj()[1:] * 2, mesh, (torch.randn(4, 2, dtype=torch.complex64), Shard(0)))
+
+
+@on_ranks(2)
 def test_gradients_are_plain_dtensors(mesh):
     a, b = (torch.nn.Parameter(spread(torch.randn(2, 3), mesh, [R])) for _ in range(2))
     torch.cat([a, b]).backward(spread(torch.randn(4, 3), mesh, [Shard(0)]))

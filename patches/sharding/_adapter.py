@@ -16,6 +16,7 @@ from . import RULE_TABLES
 
 RELEASE = tuple(int(number) for number in torch.__version__.split(".")[:2])
 _AS_SHARD_ORDER = "use_strided_shard_as_shard_order"
+_TYPES_OF_NUMBERS = torch.bool, torch.int64, torch.float64, torch.complex128
 _NATIVE_MODULES = ("torch.distributed.tensor._ops", "torch.distributed._tensor.ops")
 
 
@@ -52,6 +53,22 @@ def keep_strided(schema: Any, sharding: Any) -> None:
     specs = [relabelled(index, spec) for index, spec in enumerate(outputs)]
     if specs:
         sharding.output_spec = type(outputs)(specs) if outputs is sharding.output_spec else specs[0]
+
+
+def has_ambiguous_key(schema: Any, sharding: Any) -> bool:
+    """Whether torch would reuse the plan, with its moves, for a call that has a number where this one has a tensor.
+
+    The cache of 2.9 forgets where a number stands. Later ones take a number for a tensor of no dimensions.
+    """
+
+    def passes_for_a_number(value: Any) -> bool:
+        if not isinstance(value, DTensorSpec):
+            return isinstance(value, (int, float, complex))
+        return value.ndim == 0 and value.tensor_meta.dtype in _TYPES_OF_NUMBERS and value.is_replicated()
+
+    arguments = zip(schema.op._schema.arguments, schema.args_schema)
+    has_number = any(str(argument.type) == "Tensor" and passes_for_a_number(value) for argument, value in arguments)
+    return RELEASE >= (2, 9) and has_number and bool(read_plan(schema, sharding).inputs)
 
 
 def has_plain_inputs(schema: Any) -> bool:

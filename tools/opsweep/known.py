@@ -90,6 +90,7 @@ def cases() -> dict[str, tuple[Any, ...]]:
         "convolution: gradient": (gradients(functools.partial(F.conv2d, padding=1)), *image),
         "convolution: gradient by width": (gradients(functools.partial(F.conv2d, padding=1)), *by_width),
         "cache: scalars": (lambda a: (a.pow(2), a.pow(3)), (x(4), P)),
+        "cache: a number after a tensor": (lambda a, b: (a + b, a + 2.0), (x(4), P), (x().double(), R)),
         "cache: topk": (lambda a: (a.topk(2)[0].shape, a.topk(3)[0].shape), (x(4, 5), S0)),
         "cache: gather": (lambda a, i: (a.gather(0, i), a.gather(1, i)), (x(4, 4), R), (labels.abs()[None] % 4, S1)),
         "complex: conj": (lambda a: a.conj() * a, (torch.complex(x(4), x(4)), R)),

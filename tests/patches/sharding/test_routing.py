@@ -104,6 +104,14 @@ def test_new_values_beside_a_pending_sum(_):
 
 
 @on_ranks(2)
+def test_a_number_does_not_get_the_plan_of_a_tensor(mesh):
+    def both_ways(x, two):
+        return torch.div(x, 2), torch.div(2, x), x + 2, x + two, x - two.double(), x - 2.0
+
+    agree(both_ways, mesh, (torch.randn(4), Partial()), (torch.tensor(2), R))
+
+
+@on_ranks(2)
 def test_reshaping_in_place(mesh):
     for reshape in (torch.Tensor.t_, torch.Tensor.squeeze_, lambda x: x.unsqueeze_(0)):
         agree(lambda x, reshape=reshape: reshape(x).shape, mesh, (torch.randn(4, 1), Shard(0)))

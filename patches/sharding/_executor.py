@@ -14,7 +14,7 @@ from compatpatch import PatchWarning
 from ._adapter import random_region
 from ._call import bind, invoke, signature
 from ._layout import Rule
-from ._moves import arrived, identity, move, placements_after_write, store
+from ._moves import arrived, identity, make_writable, move, store
 from ._plan import Plan, plan_for
 from ._results import as_list, reshape_in_place, wrap, wrap_for_bystander
 from ._views import view_of_gathered
@@ -50,9 +50,11 @@ def _compute(plan: Plan, arguments: dict[str, Any], tensors: Sequence[Any], outs
     for i in plan.stored:
         if not isinstance(tensors[i], DTensor):
             raise RuntimeError(f"{op} cannot write a distributed result into a plain tensor. Make that a DTensor.")
-        placements_after_write(tensors[i])  # may refuse, and must do so before the kernel writes
     for i in plan.moved:
         local_tensors[i] = move(local_tensors[i], plan.sources[i], plan.targets[i].placements)
+    for i in plan.stored:
+        if tensors[i]._is_view():
+            make_writable(tensors[i])
 
     local = _with_tensors(arguments, plan.slots, local_tensors)
     for name, (shape, labels) in plan.layout.sizes.items():
@@ -120,5 +122,6 @@ def _deliver(op: Any, results: Sequence[Any], outs: Sequence[Any]) -> Any:
     for result, out in zip(results, outs):
         if not isinstance(out, DTensor) or out.shape != result.shape:
             raise RuntimeError(f"{op}: `out` must be a DTensor of shape {list(result.shape)}. It cannot be resized.")
+        make_writable(out)
         store(out, result._local_tensor, result._spec)
     return outs[0] if len(outs) == 1 else tuple(outs)

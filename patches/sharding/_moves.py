@@ -38,20 +38,26 @@ def move(local: Any, source: Any, placements: Sequence[Any]) -> Any:
     return local
 
 
-def placements_after_write(target: Any) -> tuple[Any, ...]:
-    """A DTensor keeps its placements unless they cannot hold any value, as a pending norm cannot."""
-    kept = tuple(REPLICATE if p.is_partial() and reduction_of(p) not in ORDINARY else p for p in target.placements)
-    if kept != tuple(target.placements) and target._is_view():  # its base would take the whole value for a part
-        raise RuntimeError(f"Cannot write to a view of a DTensor placed {target.placements}. Redistribute that first.")
-    return kept
+def writable(placements: Sequence[Any]) -> tuple[Any, ...]:
+    """The placements without the pending reductions that cannot hold every value, such as a norm."""
+    return tuple(REPLICATE if p.is_partial() and reduction_of(p) not in ORDINARY else p for p in placements)
 
 
 def store(target: Any, local: Any, source: Any) -> None:
-    """Write a value into a DTensor."""
-    kept = placements_after_write(target)
+    """Write a value into a DTensor, which keeps its placements unless they cannot hold it."""
+    kept = writable(target.placements)
     target._local_tensor.copy_(move(local, source, kept))
     if kept != tuple(target.placements):
         target._spec = placed(target._spec, kept)
+
+
+def make_writable(x: Any) -> None:
+    """Reduce a pending norm where it lies. If `x` is a view, its base is, or it would take a new value for a part."""
+    if writable(x.placements) != tuple(x.placements):
+        shares_data = hasattr(x._base, "placements") and torch._C._is_alias_of(x._local_tensor, x._base._local_tensor)
+        owner = x._base if shares_data else x
+        store(owner, owner._local_tensor, owner._spec)
+        x._spec = placed(x._spec, writable(x.placements))
 
 
 def identity(reduce: str, dtype: Any) -> Any:

@@ -13,7 +13,7 @@ from torch.distributed.tensor import DTensor
 
 from ._adapter import RELEASE
 from ._call import bind, leaves, signature
-from ._moves import move, placed
+from ._moves import make_writable, move, placed, writable
 from ._results import as_list
 
 
@@ -26,6 +26,8 @@ class _Origin(NamedTuple):
     gathered_spec: Any
     earlier: _Origin | None
     """Where the DTensor comes from, if it is such a view too."""
+    pending: Any
+    """The DTensor itself, if it has to be reduced before it lies as `spec` says."""
 
     def after(self, origin: _Origin | None) -> _Origin:
         return self._replace(earlier=self.earlier.after(origin) if self.earlier else origin)
@@ -33,6 +35,8 @@ class _Origin(NamedTuple):
     def fetch(self) -> None:
         if self.earlier:
             self.earlier.fetch()
+        if self.pending is not None:
+            make_writable(self.pending)
         self.gathered.copy_(move(self.local, self.spec, self.gathered_spec.placements))
 
     def write_back(self) -> None:
@@ -135,12 +139,15 @@ def _as_plain(values: Sequence[Any]) -> Iterator[None]:
 
 def view_of_gathered(placements: Sequence[Any], op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Take the view once its input has these placements."""
-    base, spec = args[0], placed(args[0]._spec, placements)
+    base, placements = args[0], writable(placements)
+    spec = placed(base._spec, placements)
     takes_part = spec.mesh.get_coordinate() is not None
     gathered = move(base._local_tensor, base._spec, placements) if takes_part else base._local_tensor
     results = op(DTensor(gathered, spec, requires_grad=False), *args[1:], **kwargs)
     if takes_part and _may_be_written():
-        origin = _Origin(base._local_tensor, base._spec, gathered, spec, None)
+        kept = writable(base.placements)
+        home, pending = (base._spec, None) if kept == tuple(base.placements) else (placed(base._spec, kept), base)
+        origin = _Origin(base._local_tensor, home, gathered, spec, None, pending)
         for result in as_list(results):
             _mark(result, origin)
     return results

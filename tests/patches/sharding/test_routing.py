@@ -53,13 +53,13 @@ def test_a_target_takes_in_another_pending_reduction(mesh):
 
 
 @on_ranks(2)
-def test_a_view_of_a_pending_norm_is_not_written_wrongly(mesh):
-    x = torch.randn(4, 3)
-    norms = spread(x, mesh, [Shard(0)]).norm(dim=0)
-    if norms[0].placements[0].is_partial():
-        with pytest.raises(RuntimeError, match="Cannot write to a view"):
-            norms[0].fill_(1)
-    torch.testing.assert_close(norms.full_tensor(), x.norm(dim=0))
+def test_a_write_to_a_view_of_a_pending_norm(mesh):
+    def write(x):
+        filled, shifted = x.norm(dim=0), x.norm(dim=0)
+        filled[0] = -1
+        return filled, shifted, shifted[1:, None].sub_(2), x.norm().view(1).clamp_(max=1)
+
+    agree(write, mesh, (torch.randn(4, 3), Shard(0)))
 
 
 @on_ranks(2)

@@ -57,17 +57,19 @@ def _redistribute_by_detour(redistribute: Any) -> Any:
     return wrapper
 
 
-@on_ranks(2)
-def check(mesh: Any) -> None:
+@on_ranks(4)
+def check(_: Any) -> None:
     import torch
-    from torch.distributed.tensor import Shard
-    from torch.distributed.tensor.placement_types import _StridedShard
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.tensor import Shard, placement_types
 
     from ._examples import spread
 
-    x = torch.arange(16.0).view(8, 2)
-    plain = spread(x, mesh, [_StridedShard(0, split_factor=2)]).redistribute(placements=[Shard(1)])
-    torch.testing.assert_close(plain.full_tensor(), x)
+    # On 2.4, FSDP over tensor parallelism has plain shards.
+    strided = getattr(placement_types, "_StridedShard", lambda dim, split_factor: Shard(dim))
+    x = torch.arange(32.0).view(8, 4)
+    rows = spread(x, init_device_mesh("cpu", (2, 2)), [strided(0, split_factor=2), Shard(0)])
+    torch.testing.assert_close(rows.redistribute(placements=[Shard(1), Shard(1)]).full_tensor(), x)
 
 
 PATCH = Patch(

@@ -70,7 +70,7 @@ def test_the_mask_of_an_embedding_stays_with_its_positions(mesh):
         agree(lambda *inputs, move=move: move(F.embedding(*inputs)), mesh, indices, weight)
 
 
-@pytest.mark.skipif(MINOR < 5, reason="torch 2.4 cannot gather over gloo in inference mode")
+@pytest.mark.skipif(MINOR < 6, reason="torch 2.4 and 2.5 cannot gather over gloo in inference mode")
 @on_ranks(2)
 @torch.inference_mode()
 def test_composite_operators_in_inference_mode(mesh):
@@ -195,11 +195,11 @@ def test_the_users_rule_wins(mesh):
 
 @on_ranks(2)
 def test_a_rule_that_torch_passes_over_does_not_count(mesh):
-    x, asked = spread(torch.randn(4, 3), mesh, [Shard(0)]), []
-    for op in (aten.tanh.default, aten.argmax.default):
+    x, asked = spread(torch.randn(2, 2, 2), mesh, [R]), []
+    for op, call in ((aten.tanh.default, torch.tanh), (aten.convolution.default, lambda x: F.conv1d(x, x))):
         asked.clear()
         register_sharding(op)(lambda *_: asked.append(True) or [([R], [R])])
-        op(x)
+        call(x)
         assert ("left alone" in explain_operator(str(op))[0].detail) == bool(asked)
 
 

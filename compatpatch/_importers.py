@@ -25,6 +25,7 @@ class Importers:
     def __init__(self) -> None:
         self._modules: dict[int, tuple[ModuleType, dict[str, Any]]] = {}
         self._names: dict[int, dict[int, list[str]]] = {}  # by the identity of the module, then of the value
+        self._values: dict[int, set[int]] = {}  # much quicker to build, and rules out nearly every module
         self._count = 0
         self._newest: object = None
 
@@ -38,18 +39,27 @@ class Importers:
         return [
             (module, alias)
             for module in modules
+            if id(value) in self._values_in(module) or _globals_of(module).get(name, _ABSENT) is value
             for alias in dict.fromkeys([name, *self._names_in(module).get(id(value), ())])
             if _globals_of(module).get(alias, _ABSENT) is value
         ]
 
     def note(self, owner: object, name: str, value: object) -> None:
         """Keep up with an edit."""
+        if id(owner) in self._values:
+            self._values[id(owner)].add(id(value))
         if id(owner) in self._names:
             self._names[id(owner)].setdefault(id(value), []).append(name)
 
     def forget(self) -> None:
         """Globals may have changed in ways that were not noted."""
         self._names.clear()
+        self._values.clear()
+
+    def _values_in(self, module: ModuleType) -> set[int]:
+        if id(module) not in self._values:
+            self._values[id(module)] = set(map(id, _globals_of(module).copy().values()))
+        return self._values[id(module)]
 
     def _names_in(self, module: ModuleType) -> dict[int, list[str]]:
         if id(module) not in self._names:

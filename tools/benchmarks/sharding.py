@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import importlib
 import time
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +11,7 @@ from typing import Any
 import compatpatch
 from compatpatch.patches.checks import on_ranks
 
-CALLS, ROUNDS = 300, 7
+CALLS, ROUNDS = 100, 40
 
 
 def _microseconds(function: Callable[[], object]) -> float:
@@ -55,9 +57,13 @@ def main() -> None:
     compatpatch.apply(exclude="sharding.*")
     import torch.distributed.tensor  # noqa: F401
 
+    gc.freeze()  # or a collection of all that torch has just made may fall into the measurement
     start = time.process_time()
     compatpatch.apply("sharding.*")
-    print(f"applying the sharding patches: {(time.process_time() - start) * 1e3:.0f} ms of CPU")
+    applied = time.process_time()
+    importlib.import_module("compatpatch.patches.sharding._routing")
+    times = (applied - start) * 1e3, (time.process_time() - applied) * 1e3
+    print("ms of CPU: {:.0f} to apply the patches late, {:.0f} to load the rules at the first call".format(*times))
     _measure()
 
 

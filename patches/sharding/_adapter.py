@@ -55,8 +55,18 @@ def keep_strided(schema: Any, sharding: Any) -> None:
         sharding.output_spec = type(outputs)(specs) if outputs is sharding.output_spec else specs[0]
 
 
-def has_ambiguous_key(schema: Any, sharding: Any) -> bool:
-    """Whether torch would reuse the plan, with its moves, for a call that has a number where this one has a tensor.
+def is_unstable(schema: Any, sharding: Any) -> bool:
+    """Whether the plan's moves, though right for this call on this rank, may go wrong for another."""
+    return bool(read_plan(schema, sharding).inputs) and (_has_ambiguous_key(schema) or _depends_on_hashes(schema))
+
+
+def _depends_on_hashes(schema: Any) -> bool:
+    """A derived rule breaks ties in the order of a set, and a Partial hashes a string, differently in each process."""
+    return not has_rule(schema.op) and any(p.is_partial() for spec in _specs_in(schema) for p in spec.placements)
+
+
+def _has_ambiguous_key(schema: Any) -> bool:
+    """Whether torch would reuse the plan for a call that has a number where this one has a tensor, or the reverse.
 
     The cache of 2.9 forgets where a number stands. Later ones take a number for a tensor of no dimensions.
     """
@@ -68,7 +78,7 @@ def has_ambiguous_key(schema: Any, sharding: Any) -> bool:
 
     arguments = zip(schema.op._schema.arguments, schema.args_schema)
     has_number = any(str(argument.type) == "Tensor" and passes_for_a_number(value) for argument, value in arguments)
-    return RELEASE >= (2, 9) and has_number and bool(read_plan(schema, sharding).inputs)
+    return RELEASE >= (2, 9) and has_number
 
 
 def has_plain_inputs(schema: Any) -> bool:

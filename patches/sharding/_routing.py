@@ -67,7 +67,7 @@ def _judge(schema: Any, plan_natively: Callable[[], Any], found: _rules.Found) -
     is_placeholder = RELEASE < (2, 12) and found.name.startswith("upsample") and sharding.needs_redistribute
     if (backported and is_placeholder) or _is_refuted(schema, sharding, found):
         return run
-    if Fault.PARTIAL in STATE.corrections and _adapter.has_ambiguous_key(schema, sharding):
+    if Fault.PARTIAL in STATE.corrections and _adapter.is_unstable(schema, sharding):
         return run
     looks_for_copies = declared.is_view and Fault.VIEW in STATE.corrections
     if looks_for_copies and (placements := _adapter.read_plan(schema, sharding).inputs.get(0)):

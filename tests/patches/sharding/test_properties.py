@@ -85,7 +85,7 @@ DIFFERENTIABLE = [
     ("ab b a", lambda x, y, z: x.mv(y).dot(z)),
     ("a33 a3b", lambda x, y: torch.linalg.solve(x @ x.mT + torch.ones_like(x[..., 0]).diag_embed(), y)),
     ("ab", lambda x: torch.fft.rfft(x).abs()),
-    ("ab cd:<a", lambda weight, index: F.embedding(index, weight).sin()),  # a masked output serves only once
+    ("ab cd:<a", lambda weight, index: F.embedding(index, weight) + 1),  # a masked output serves only once
     ("ab ab", lambda x, y: F.mse_loss(x, y) + F.huber_loss(x, y, reduction="sum") + F.smooth_l1_loss(x, y)),
     ("ab a:<b", lambda x, target: F.cross_entropy(x, target, reduction="none") + F.cross_entropy(x, target)),
     ("ab4 db3 d", lambda x, weight, bias: F.conv1d(x, weight, bias, padding=1)),

@@ -103,14 +103,14 @@ def is_plain_plan(sharding: Any) -> bool:
 
 
 def _specs_in(schema: Any) -> list[Any]:
-    return [x for value in schema.args_schema for x in _as_list(value) if isinstance(x, DTensorSpec)]
+    return [x for value in schema.args_schema for x in as_list(value) if isinstance(x, DTensorSpec)]
 
 
 def _outputs_of(sharding: Any) -> Any:
-    return [] if sharding.output_spec is None else _as_list(sharding.output_spec)
+    return [] if sharding.output_spec is None else as_list(sharding.output_spec)
 
 
-def _as_list(value: Any) -> Sequence[Any]:
+def as_list(value: Any) -> Sequence[Any]:
     return value if isinstance(value, (list, tuple)) else [value]
 
 

@@ -11,12 +11,12 @@ from torch.distributed.tensor import DTensor
 
 from compatpatch import PatchWarning
 
-from ._adapter import random_region
+from ._adapter import as_list, random_region
 from ._call import bind, invoke, signature
 from ._layout import Rule
 from ._moves import arrived, identity, make_writable, move, store
 from ._plan import Plan, plan_for
-from ._results import as_list, reshape_in_place, wrap, wrap_for_bystander
+from ._results import reshape_in_place, wrap, wrap_for_bystander
 from ._views import view_of_gathered
 
 

@@ -14,14 +14,10 @@ from torch.distributed.tensor import DTensor
 from torch.utils._mode_utils import no_dispatch
 
 from ..dtensor._internals import is_tracing
-from ._adapter import make_spec
+from ._adapter import as_list, make_spec
 from ._plan import Plan
 
 _MOST_SPECS = 1024  # for one plan: a shape that depends on the data may be new each time
-
-
-def as_list(results: Any) -> Sequence[Any]:
-    return results if isinstance(results, (list, tuple)) else [results]
 
 
 def _each_tensor(function: Callable[[int, Any], Any], results: Any) -> Any:

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 import torch
 from torch.distributed.tensor import DTensor
 
-from ._adapter import RELEASE
+from ._adapter import RELEASE, as_list
 from ._call import bind, leaves, signature
 from ._moves import make_writable, move, placed, writable
-from ._results import as_list
 
 
 class _Origin(NamedTuple):

@@ -15,6 +15,7 @@ REPLICATING = "sharding.replicating"
 GRADIENT_CONSTANTS = "sharding.gradient-constants"
 IS_APPLIED = "_is_applied"
 """An attribute of the mask buffer of an embedding's output, if that is an ordinary Partial sum already."""
+IMPLICIT_MOVE = "Implicit redistribution occurred for {} while ExplicitRedistributionContext was active"
 
 
 class Correction(enum.Enum):

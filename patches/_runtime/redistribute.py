@@ -9,6 +9,7 @@ from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.tensor import DTensor, _redistribute, _utils
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 
+from . import IMPLICIT_MOVE
 from .placements import ORDINARY, REPLICATE, is_strided, memory_order, placed, reduction_of, same, same_spec, writable
 
 _NEUTRAL: dict[str | None, int] = {"sum": 0, "product": 1}
@@ -46,8 +47,7 @@ def redistribute(local: Tensor, source: DTensorSpec, target: DTensorSpec) -> Ten
 def redistribute_for(op: OpOverload, local: Tensor, source: DTensorSpec, target: DTensorSpec) -> Tensor:
     """For an operator's input, which a program can forbid. A transposed one stays so, as kernels ask."""
     if "ExplicitRedistributionContext" in _utils.__dict__:
-        message = f"Implicit redistribution occurred for {op} while ExplicitRedistributionContext was active"
-        _utils.ExplicitRedistributionContext.observe_redistribution(source, target, message)
+        _utils.ExplicitRedistributionContext.observe_redistribution(source, target, IMPLICIT_MOVE.format(op))
     local, order = redistribute(local, source, target), memory_order(source)
     return local if order is None else dense(local, order)
 

@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.utils._pytree import tree_leaves
 
+from .._runtime import IMPLICIT_MOVE
+from .._runtime.placements import needs_collective
+
 if TYPE_CHECKING:
     from torch.distributed.tensor._op_schema import OpInfo, OpSchema
 
@@ -48,28 +51,19 @@ class ExplicitRedistributionContext:
         if not _entered.contexts:
             return
         context = _entered.contexts[-1]
-        if context._enable and (context._strict or _communicates(src_spec, dst_spec)):
+        if context._enable and (context._strict or needs_collective(src_spec.placements, dst_spec.placements)):
             if context._mode == "raise":
                 raise RuntimeError(message)
             logger.warning(message)
-
-
-def _communicates(source: DTensorSpec, target: DTensorSpec) -> bool:
-    """A replica is cut or shared out for free, except around a shard that a later mesh dimension has cut already."""
-    for i, (have, want) in enumerate(zip(source.placements, target.placements)):
-        if have != want and (not have.is_replicate() or (want.is_shard() and want in source.placements[i + 1 :])):
-            return True
-    return False
 
 
 def observing(redistribute_local_args: Callable[..., None]) -> Callable[..., None]:
     def wrapper(op_info: OpInfo, suggested_input_schema: OpSchema, *flag: bool, **named_flag: Any) -> None:
         if _entered.contexts:
             op, wanted = suggested_input_schema.op, suggested_input_schema.args_schema
-            message = f"Implicit redistribution occurred for {op} while ExplicitRedistributionContext was active"
             for have, want in zip(op_info.flat_args_schema, tree_leaves(wanted) if op_info.args_tree_spec else wanted):
                 if isinstance(have, DTensorSpec) and have.placements != want.placements:
-                    ExplicitRedistributionContext.observe_redistribution(have, want, message)
+                    ExplicitRedistributionContext.observe_redistribution(have, want, IMPLICIT_MOVE.format(op))
         redistribute_local_args(op_info, suggested_input_schema, *flag, **named_flag)
 
     return wrapper

@@ -11,6 +11,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 from torch.distributed.tensor._utils import ExplicitRedistributionContext
 
 from compatpatch.patches.checks import on_ranks
+from tests.patches.stack import only_on
 
 WHOLE = torch.arange(16.0).view(4, 4)
 
@@ -75,3 +76,16 @@ def test_cutting_a_replica_around_an_inner_shard_communicates(world):
         both.add_(replica)
         with refused():
             both.add_(inner)
+
+
+@only_on("2.5", "2.6", "2.7", "2.8", "2.9")  # where a strided shard equals a plain one
+@on_ranks(4)
+def test_a_strided_shard_does_not_become_a_plain_one_for_free(world):
+    from torch.distributed.tensor.placement_types import _StridedShard
+
+    mesh = init_device_mesh("cpu", (2, 2))
+    strided, plain = (
+        DTensor.from_local(WHOLE, mesh, [outer, Shard(0)]) for outer in (_StridedShard(0, split_factor=2), Shard(0))
+    )
+    with ExplicitRedistributionContext(), refused():
+        plain.add_(strided)

@@ -137,7 +137,7 @@ class UseFinder(Walker):
         if binding and not binding.guard:
             is_probe = isinstance(value, ast.Call) and len(value.args) == 3 and self._at.scope.named_by_string(value)
             binding = binding._replace(guard=guards.CHECK if is_probe else self._guard_against("AttributeError"))
-        has_tried_torch = self._at.caught and any(sighting.guard for sighting in self.sightings[self._tried_from :])
+        has_tried_torch = self._at.caught and any(each.guard for each in self.sightings[self._at.tried_from :])
         is_flag = (self._at.guard or has_tried_torch) and isinstance(value, ast.Constant) and type(value.value) is bool
         is_named = any(isinstance(target, ast.Name) for target in targets)
         is_check = is_flag or (is_named and value and guards.may_be_check(value) and self._guard_of(value))

@@ -35,6 +35,8 @@ class Context(NamedTuple):
     at_import: bool = True
     """Whether the code runs whenever its module is imported."""
     handles_import_error: bool = False
+    tried_from: int = 0
+    """The first sighting in the outermost `try` or `suppress` that catches something."""
 
 
 class Walker:
@@ -47,8 +49,6 @@ class Walker:
         self.sightings: list[Sighting] = []
         self._at = Context(Scope())
         self._depth = 0
-        self._tried_from = 0
-        """The first sighting in the latest `try` or `suppress`."""
         self._lazy_annotations = False
         self._bodies: deque[tuple[Function, Context]] = deque()
         self._block(tree.body)
@@ -66,7 +66,8 @@ class Walker:
         before = self._at
         at_import = before.at_import and is_sure
         guard, caught = before.guard or guard, before.caught.union(caught)
-        self._at = Context(scope or before.scope, guard, caught, at_import, before.handles_import_error)
+        tried_from = before.tried_from if before.caught else len(self.sightings)
+        self._at = Context(scope or before.scope, guard, caught, at_import, before.handles_import_error, tried_from)
         yield
         self._at = before
 
@@ -116,7 +117,6 @@ class Walker:
 
     def _Try(self, node: ast.Try) -> None:
         caught, seen = guards.survived_by(node.handlers), len(self.sightings)
-        self._tried_from = seen
         with self._within(caught=caught):
             self._block(node.body)
         # The other branches run on one kind of release only, if the body tried something of torch's.
@@ -131,9 +131,7 @@ class Walker:
 
     def _With(self, node: ast.With | ast.AsyncWith) -> None:
         self._block(node.items)
-        if caught := guards.suppressed_by(node.items):
-            self._tried_from = len(self.sightings)
-        with self._within(caught=caught):
+        with self._within(caught=guards.suppressed_by(node.items)):
             self._block(node.body)
 
     _AsyncWith = _With

@@ -118,6 +118,10 @@ def test_other_things_of_the_same_name_are_left_alone(scan, source):
             "try:\n    import torch.accelerator\n    OK = True\nexcept ImportError:\n    OK = False\nif OK:\n    USE",
             "version-check",
         ),
+        (
+            "try:\n import torch.accelerator\n with suppress(OSError): f()\n OK = True\nexcept: pass\nif OK: USE",
+            "version-check",
+        ),
         ("try:\n    import torch.nn\n    OK = True\nexcept ImportError:\n    OK = False\nif OK:\n    USE", None),
         (
             "OK = False\nwith suppress(ImportError):\n  import torch.accelerator, torch.nn\n  OK = True\nif OK: USE",

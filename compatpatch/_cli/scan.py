@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from .._census.releases import chosen_releases
+from .._census.releases import chosen_releases, installed_release
 from .._scan.files import find_files, programs_among
 from .._scan.findings import Scanned, scan_files
 from .._scan.programs import follow_imports
@@ -16,6 +16,7 @@ from .._scan.source import MAX_MEGABYTES
 from .._scan.summary import summarise
 from .._scan.text import lines
 from .._scan.walker import MAX_NESTING
+from ..patches._stacks import VENDORS
 from ._options import add_release_options
 from ._output import console, print_json
 
@@ -40,6 +41,9 @@ def run(options: argparse.Namespace) -> int:
     files, skipped = find_files([*options.paths, *(start.libraries if start else ())])
     with _progress(len(files)) as advance:
         summary = summarise(releases, advance(scan_files(sorted(files))), skipped, start.files if start else None)
+    if start:
+        absent = {package for package in VENDORS if not (getattr(options, package, None) or installed_release(package))}
+        summary = summary.without(absent - start.packages)
     for note in notes:
         console(stderr=True).print(note, soft_wrap=True)
     if options.json:

@@ -9,7 +9,7 @@ from .._census.drift import PRESENT, judge
 from ..patches._census.spellings import IS_INSTALLED, is_version_check
 from .scopes import Scope, imported, last_name
 
-TRY, CHECK, TYPING = "try", "version-check", "typing"
+TRY, CHECK, TYPING, ABSENT = "try", "version-check", "typing", "not-installed"
 
 _PROBES = {"find_spec", "getattr", "hasattr", "signature"}
 _CATCH_ALL = {"BaseException", "Exception"}

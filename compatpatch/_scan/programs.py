@@ -15,7 +15,7 @@ from ..patches._census import PACKAGES
 from .files import installed_paths
 from .source import Unreadable, parse, read
 
-_IMPORTS_A_PACKAGE = re.compile(rf"(?:import (?:[\w. ]+, *)*|from )(?:{'|'.join(PACKAGES)})\b")
+_IMPORTS_A_PACKAGE = re.compile(rf"(?:import (?:[\w. ]+, *)*|from )({'|'.join(PACKAGES)})\b")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 _Import = Union[ast.Import, ast.ImportFrom]
@@ -26,18 +26,22 @@ class Start(NamedTuple):
     """The real paths of the programs, and of what they import whatever happens."""
     libraries: list[str]
     """The packages among those that import torch. Any of their files may be imported later."""
+    packages: set[str]
+    """The recorded packages that the start imports, or that the programs' own files may import."""
 
 
 def follow_imports(programs: Iterable[str]) -> Start:
-    start = Start(set(), [])
+    start = Start(set(), [], set())
     waiting = [(Path(program).resolve(), _top(Path(program).resolve()).parent) for program in programs]
     while waiting:
         file, home = waiting.pop()
         if str(file) in start.files:
             continue
         start.files.add(str(file))
-        statements, is_library = _imports_in(file)
-        if is_library and str(_top(file)) not in start.libraries:
+        statements, packages = _imports_in(file)
+        imported = _IMPORTS_A_PACKAGE.findall("\n".join(map(ast.unparse, statements)))
+        start.packages.update(packages if _top(file).parent == home else imported)
+        if packages and str(_top(file)) not in start.libraries:
             start.libraries.append(str(_top(file)))
         above = [folder / "__init__.py" for folder in file.parents if folder.is_relative_to(_top(file))]
         waiting += [
@@ -47,14 +51,14 @@ def follow_imports(programs: Iterable[str]) -> Start:
 
 
 @functools.cache
-def _imports_in(file: Path) -> tuple[list[_Import], bool]:
-    """The unconditional import statements, and whether torch is imported anywhere."""
+def _imports_in(file: Path) -> tuple[list[_Import], set[str]]:
+    """The unconditional import statements, and the recorded packages that are imported anywhere."""
     try:
         text = read(str(file)).text
         statements = [each for each in parse(text).body if isinstance(each, (ast.Import, ast.ImportFrom))]
     except Unreadable:
-        return [], False  # the scan names it, if it is one of those to scan
-    return statements, bool(_IMPORTS_A_PACKAGE.search(text))
+        return [], set()  # the scan names it, if it is one of those to scan
+    return statements, set(_IMPORTS_A_PACKAGE.findall(text))
 
 
 def _top(file: Path) -> Path:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .._census.drift import COVERED, PRESENT, Verdict
@@ -12,6 +12,7 @@ from .._census.index import census
 from ..patches._stacks import BASE
 from .files import Skipped
 from .findings import Finding, Scanned
+from .guards import ABSENT
 
 SCHEMA_VERSION = 1
 BLOCKED, AT_RISK, CLEAR = "blocked", "at-risk", "clear"
@@ -28,6 +29,11 @@ class Summary:
     started: Set[str] | None = None
     """The real paths of the files that the programs import at their start, if their imports were followed."""
 
+    def without(self, packages: Set[str]) -> Summary:
+        """A library's code for a vendor's package is not reached where that package is absent."""
+        findings = [each._replace(guard=ABSENT) if each.drift.package in packages else each for each in self.findings]
+        return replace(self, findings=findings)
+
     def verdict(self, finding: Finding) -> Verdict:
         return finding.drift.verdicts[self.releases[finding.drift.package]]
 
@@ -36,8 +42,9 @@ class Summary:
 
     def blocks(self, finding: Finding, *, patched: bool = True) -> bool:
         """Whether the use stops an import where it fails. The others fail only if they are reached."""
-        if not finding.at_import or (patched and finding.stand_in):
-            return False
+        return finding.at_import and not (patched and finding.stand_in) and self.is_started(finding)
+
+    def is_started(self, finding: Finding) -> bool:
         return self.started is None or os.path.realpath(finding.file) in self.started
 
     def outcome(self, *, patched: bool = True) -> str:
@@ -51,7 +58,7 @@ class Summary:
         )
 
     def packages(self) -> list[str]:
-        return sorted({BASE, *(finding.drift.package for finding in self.findings)})
+        return sorted({BASE, *(each.drift.package for each in self.findings if each.guard != ABSENT)})
 
     def runs_on(self, package: str, *, patched: bool) -> list[str]:
         return _releases_for(self.findings, package, patched)

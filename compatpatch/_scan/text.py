@@ -17,15 +17,23 @@ Line = tuple[str, str]
 
 _MOST_LINES = 12
 _STYLES = {PRESENT: "dim", COVERED: "green", MISSING: "red", BLOCKED: "red", AT_RISK: "yellow", CLEAR: "green"}
-_GUARDS = {guards.TRY: "guarded by try", guards.CHECK: "guarded by a version check", guards.TYPING: "only for typing"}
+_GUARDS = {
+    guards.TRY: "guarded by try",
+    guards.CHECK: "guarded by a version check",
+    guards.TYPING: "only for typing",
+    guards.ABSENT: "its package is not installed",
+}
 
 
 def lines(summary: Summary, *, with_all: bool) -> Iterator[Line]:
-    uncovered = summary.uncovered()
+    blockers = [each for each in summary.uncovered() if summary.blocks(each)]
+    others = [each for each in summary.uncovered() if not summary.blocks(each)]
+    near, far = ([each for each in others if summary.is_started(each) is wanted] for wanted in (True, False))
     sections = [
         _verdict(summary),
-        _by_name("Fails on import:", summary, [each for each in uncovered if summary.blocks(each)], with_all),
-        _by_name("Fails if reached:", summary, [each for each in uncovered if not summary.blocks(each)], with_all),
+        _by_name("Fails on import:", summary, blockers, with_all),
+        _by_name("Fails if reached:", summary, near, with_all),
+        _by_name("Fails if reached, in files that the start does not import:", summary, far, with_all),
         _releases(summary) if summary.files else [],
         _not_checked(summary, with_all),
         _every_use(summary) if with_all else _tally(summary),
@@ -102,7 +110,13 @@ def _releases(summary: Summary) -> Iterator[Line]:
 def _not_checked(summary: Summary, with_all: bool) -> Iterator[Line]:
     yield "bold", "Not checked:"
     yield from _shortened([("yellow", f"  {file}: skipped: {reason}") for file, reason in summary.skipped], with_all)
-    if guarded := sum(summary.verdict(each).status == MISSING and bool(each.guard) for each in summary.findings):
+    missing = [each for each in summary.findings if summary.verdict(each).status == MISSING]
+    for package in sorted({each.drift.package for each in summary.findings if each.guard == guards.ABSENT}):
+        yield (
+            "",
+            f"  the libraries' uses of {package}, which is not installed; --{package.replace('_', '-')} counts them",
+        )
+    if guarded := sum(each.guard not in (None, guards.ABSENT) for each in missing):
         yield "", f"  whether the guards of {_count(guarded, 'missing use')} hold on this release"
     if names := summary.unrecorded:
         shown = names if with_all else names[:2]

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from compatpatch._census.releases import installed_release
 from compatpatch._cli import main
 
 SOURCE = "# coding line\nname = 'é'\nfrom torch.distributed.fsdp import fully_shard\n"
@@ -154,6 +155,36 @@ def test_following_a_program_into_its_libraries(tmp_path, capsys, monkeypatch):
         assert main(["scan", "--follow", str(tmp_path / f"job/{program}.py"), "--torch", "2.5", "--json"]) == 1
         result = json.loads(capsys.readouterr().out)
         assert (result["verdict"]["patched"], result["files"], result["uncovered"]) == (verdict, 4, 1)
+
+
+@pytest.mark.skipif(bool(installed_release("torch_xla")), reason="torch_xla is installed")
+@pytest.mark.parametrize(
+    ("program", "options", "code"),
+    [
+        ("import library", [], 0),
+        ("import library", ["--torch-xla", "2.7"], 1),
+        ("import library\ndef main(): import torch_xla", [], 1),
+        ("import library.tpu", [], 1),
+    ],
+)
+def test_a_librarys_code_for_an_absent_vendor_is_not_reached(tmp_path, capsys, monkeypatch, program, options, code):
+    (tmp_path / "site/library").mkdir(parents=True)
+    (tmp_path / "site/library/__init__.py").write_text("def pod(): from torch_xla.distributed import xla_dist")
+    (tmp_path / "site/library/tpu.py").write_text("import torch_xla")
+    (tmp_path / "train.py").write_text(program)
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    assert main(["scan", "--follow", str(tmp_path / "train.py"), "--torch", "2.7", *options]) == code
+    assert ("uses of torch_xla, which is not installed; --torch-xla" in capsys.readouterr().out) == (not code)
+
+
+def test_what_the_start_imports_is_listed_before_the_rest_of_a_library(tmp_path, capsys):
+    (tmp_path / "library").mkdir()
+    (tmp_path / "library/__init__.py").write_text("import torch\ndef f(): torch.mm(a, b, out_dtype=c)")
+    (tmp_path / "library/extra.py").write_text(f"{NEWER}\n{NEWER}")
+    (tmp_path / "train.py").write_text("import library")
+    main(["scan", "--follow", str(tmp_path / "train.py"), "--torch", "2.5"])
+    near, far = capsys.readouterr().out.split("Fails if reached, in files that the start does not import:")
+    assert "__init__.py:2" in near and "extra.py:1" in far and "extra.py" not in near
 
 
 def test_a_stand_in_lets_only_its_library_import(tmp_path, capsys):

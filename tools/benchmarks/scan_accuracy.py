@@ -18,7 +18,7 @@ from compatpatch._scan.files import find_files
 from compatpatch._scan.findings import Scanned, scan_files
 from compatpatch._scan.programs import follow_imports
 from compatpatch._scan.summary import AT_RISK, BLOCKED, CLEAR, Summary, summarise
-from compatpatch.patches._stacks import TESTED
+from compatpatch.patches._stacks import TESTED, VENDORS
 
 from .. import stacks
 from ..jobs import JOBS, Job, record, runner
@@ -35,19 +35,21 @@ def _scan_library(root: str) -> list[Scanned]:
 
 
 @functools.cache
-def scan(pins: str, module: str) -> Summary:
+def scan(pins: str, module: str, vendors: frozenset[str]) -> Summary:
     """As `compatpatch scan --follow` on the job's program, except that the rest of this repository is left out."""
     sites = runner.environment_with(pins, "torch-2.7.1")["PYTHONPATH"].split(os.pathsep)
     with mock.patch.object(sys, "path", [*sites, *sys.path]):
         start = follow_imports([str(_PROGRAMS / f"{module}.py")])
     own = [file for file in start.files if Path(file).parent == _PROGRAMS]
     libraries = [root for root in start.libraries if Path(root) not in [stacks.ROOT / name for name in _OURS]]
-    return summarise({}, [each for root in (*own, *libraries) for each in _scan_library(root)], [], start.files)
+    summary = summarise({}, [each for root in (*own, *libraries) for each in _scan_library(root)], [], start.files)
+    return summary.without(set(VENDORS) - vendors - start.packages)
 
 
 def judge(job: Job, stack: str, mode: str, result: record.Result) -> tuple[str, str, bool]:
     """How the run went, the verdict, and whether the scan has a missing use of what the run's error names."""
-    summary = dataclasses.replace(scan(job.pins, job.module), releases=chosen_releases(TESTED[stack])[0])
+    scanned = scan(job.pins, job.module, frozenset(TESTED[stack]))
+    summary = dataclasses.replace(scanned, releases=chosen_releases(TESTED[stack])[0])
     kind = _KINDS[2] if not isinstance(result, str) else _KINDS[not _ON_A_NAME.match(result)]
     missing = {
         word for each in summary.uncovered(patched=mode == "patched") for word in re.findall(r"\w+", each.drift.name)

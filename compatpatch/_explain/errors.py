@@ -10,6 +10,7 @@ from typing import NamedTuple
 from .._census.drift import Use, kind_of
 from ..patches._census import PACKAGES
 from ..patches._census.spellings import (
+    BACKPORTS,
     COMMON_BASES,
     INDUCTOR_OPTIONS,
     LOAD,
@@ -123,7 +124,7 @@ def _of_kind(kind: str, owner: str, name: str, pasted: Pasted) -> list[Complaint
         uses = search.named(name, exactly=True)
         is_in_torch = len(uses) == 1 and pasted.was_raised_in(uses[0].parts[0])
         return [Complaint(use) for use in uses if is_in_torch or search.drifts(use)][:1]
-    parts = tuple(filter(None, f"{owner}.{name}".split(".")))
+    parts = tuple(filter(None, f"{BACKPORTS.get(owner, owner)}.{name}".split(".")))
     return (
         [Complaint(Use(parts, is_import="has no attribute" not in pasted.message))]
         if parts[1:] and parts[0] in PACKAGES

@@ -9,6 +9,31 @@ from typing import NamedTuple
 
 DEPRECATED_PACKAGES = ("torch.distributed._tensor", "torch.distributed._composable.fsdp")
 
+_DCP, _EXPERIMENTAL = "torch.distributed.checkpoint", "torch.distributed.tensor.experimental"
+BACKPORTS = {
+    f"compatpatch.patches.{ours}": theirs
+    for ours, theirs in {
+        "attention._flex": "torch.nn.attention.flex_attention",
+        "attention._varlen": "torch.nn.attention.varlen",
+        "checkpoint._backports.extension": f"{_DCP}._extension",
+        "checkpoint._hf.consolidate": f"{_DCP}._consolidate_hf_safetensors",
+        "checkpoint._hf.private_storage": f"{_DCP}._hf_storage",
+        "checkpoint._hf.quantized": f"{_DCP}.quantized_hf_storage",
+        "checkpoint._hf.storage": f"{_DCP}.hf_storage",
+        "checkpoint._hf.utils": f"{_DCP}._hf_utils",
+        "collectives._config": "torch.distributed.config",
+        "device._accelerator": "torch.accelerator",
+        "device._accelerator.memory": "torch.accelerator.memory",
+        "device._accelerator.random": "torch.accelerator.random",
+        "dtensor._register_sharding": f"{_EXPERIMENTAL}._register_sharding",
+        "dtensor.moves._backports.context_parallel": f"{_EXPERIMENTAL}._context_parallel",
+        "mesh._mesh_layout": "torch.distributed._mesh_layout",
+        "names._dtype_abbrs": "torch.utils._dtype_abbrs",
+        "names._ordered_set": "torch.utils._ordered_set",
+    }.items()
+}
+"""The modules of ours that stand for torch's. Python's errors give their own names."""
+
 # Under the spellings that every release has, so that the use of a member says nothing of the class.
 _MESH = ("torch", "distributed", "device_mesh", "DeviceMesh")
 _DTENSOR = ("torch", "distributed", "_tensor", "DTensor")

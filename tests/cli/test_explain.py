@@ -283,6 +283,11 @@ def test_a_name_that_no_release_has_is_not_taken_for_its_package(explain):
     assert "is not recorded" in explain("No module named 'torch._inductor.codegen.nothing'", code=1)
 
 
+def test_a_name_that_a_backport_lacks_is_asked_of_the_module_that_it_stands_for(explain):
+    answer = explain("cannot import name '_ModificationType' from 'compatpatch.patches.attention._flex'", torch="2.4")
+    assert answer.startswith("torch.nn.attention.flex_attention._ModificationType") and "Move to torch 2.5" in answer
+
+
 def test_a_file_that_another_release_saved(explain):
     answer = explain("AttributeError: '_StorageInfo' object has no attribute 'transform_descriptors'", torch="2.8")
     assert "a file that was loaded, comes from torch 2.4 to 2.6" in answer

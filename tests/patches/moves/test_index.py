@@ -13,6 +13,7 @@ import pytest
 from compatpatch._census.index import census, expand, index_of
 from compatpatch._cli import main
 from compatpatch.patches._census.bugs import BUGS
+from compatpatch.patches._census.spellings import BACKPORTS
 from compatpatch.patches._rows.places import ABSENT, load, peek, split
 
 PACKAGE = "torch_xla" if importlib.util.find_spec("torch_xla") else "torch"
@@ -31,6 +32,13 @@ def test_each_name_that_counts_as_covered_is_there():
         load(place)
     absent = [place for place in named if peek(place) is ABSENT]
     assert named and not absent, f"{absent[:10]}: python -m tools.census record"
+
+
+def test_explain_knows_which_module_each_backport_stands_for():
+    patched = census(PACKAGE)[RELEASE].patched
+    modules = [load(place) for place, entry in patched.items() if ":" not in place and entry.patches]
+    for module in (each for each in modules if each is not ABSENT and each.__name__.startswith("compatpatch.")):
+        assert load(BACKPORTS[module.__name__]) is module
 
 
 def test_no_name_that_counts_as_missing_is_there():

@@ -60,7 +60,7 @@ def check(mesh: DeviceMesh) -> None:
 
 PATCH = Patch(
     id="fsdp.hybrid-state",
-    summary="A model under hybrid sharding has a state dict on torch 2.4.",
+    summary="Hybrid sharding has a state dict on torch 2.4. FSDP2 over column-wise tensor parallelism needs 2.5.",
     symptom="NotImplementedError: 2D state_dict is under development.",
     target=HOMES,
     gate={"torch": "<2.5"},

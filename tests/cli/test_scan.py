@@ -41,6 +41,10 @@ def test_present_covered_and_missing(scan):
     assert scan(source, "2.10.0+cu128")["uncovered"] == 0
 
 
+def test_a_method_of_a_modules_class_takes_no_self(scan):
+    assert scan("import torch\ntorch.backends.mkldnn.is_available()", "2.16")["uses"] == []
+
+
 def test_the_releases_that_code_runs_on(scan):
     runs_on = scan(f"{FSDP}\nfrom torch.distributed.tensor._op_schema import PlacementStrategy")["runs_on"]["torch"]
     assert runs_on["unpatched"] == ["2.6", "2.7"] and len(runs_on["patched"]) == 13

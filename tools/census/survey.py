@@ -68,7 +68,11 @@ class Survey:
             self.descriptions.setdefault(submodule, "opaque")
         names = dict(vars(module))
         if type(module) is not ModuleType:  # torch.backends.cudnn has properties, and wraps the real module
-            names = {**getattr(names.get("m"), "__dict__", {}), **vars(type(module)), **names}
+            members = {
+                key: value.__get__(module) if isinstance(value, FunctionType) else value
+                for key, value in vars(type(module)).items()
+            }
+            names = {**getattr(names.get("m"), "__dict__", {}), **members, **names}
         for setting in names["_config"] if hasattr(type(module), "save_config") else ():
             group, _, member = setting.partition(".")
             self.descriptions[f"{name}:{group}"] = "class" if member else "setting"

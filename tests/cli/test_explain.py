@@ -151,6 +151,7 @@ def test_every_symptom_leads_to_its_patch(explain):
         ("ImportError: cannot import name 'triton_key' from 'triton.compiler'", "A Triton of another release"),
         ("ImportError: Please install PyTorch 2.6 or later.", "A library's own check"),
         ("The operator 'aten::linalg_qr.out' is not currently implemented for the MPS device.", "The MPS kernel of"),
+        ("Could not run 'fsdp::all_gather_copy_in' with arguments from the 'XPU' backend.", "The XPU kernel of fsdp::"),
         ("ValueError: Unknown CUDA arch (12.0+PTX) or GPU not supported", "Compiling an extension for GPUs of capa"),
         ("ImportError: libnvshmem_host.so.3: cannot open shared object file", "libnvshmem_host is not installed"),
         ("RuntimeError: \"add_cuda\" not implemented for 'Float8_e5m2'", "A kernel that lacks a dtype"),

@@ -42,6 +42,7 @@ def _in_source(module: str, source: str) -> list[Text]:
     tree = ast.parse(source)
     openings = (tuple(filter(None, map(opening, pieces))) for _, pieces in wordings(tree))
     texts = [Text(MESSAGE, pieces) for pieces in openings if pieces]
+    texts += _python_kernels(source)
     if is_internal(module) or not is_read(module):
         texts += _in_classes(tree)
     if is_within(module, TRACED):
@@ -79,7 +80,13 @@ def _kernels(declarations: str) -> Iterator[Text]:
     for operator, body in re.findall(r"(?m)^- func: ([\w.]+).*((?:\n[ #].*)*)", declarations):
         keys = re.findall(r"\w+", " ".join(re.findall(r"(?m)^    ([A-Z][\w, ]+):", body)))
         for backend in keys:
-            yield Text(KERNEL, (f"{operator} {backend}",), operator)
+            yield Text(KERNEL, (f"{RULES}::{operator} {backend}",), operator)
+
+
+def _python_kernels(source: str) -> Iterator[Text]:
+    for library, namespace in re.findall(r'(?m)^(\w+) = torch\.library\.Library\("(\w+)"', source):
+        for operator, backend in re.findall(rf'library\.impl\({library}, "([\w.]+)", "(\w+)"', source):
+            yield Text(KERNEL, (f"{namespace}::{operator} {backend}",), operator)
 
 
 def _in_library(file: Path) -> Iterator[Text]:

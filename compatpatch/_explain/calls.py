@@ -41,6 +41,19 @@ def miscounted(function: str, complaint: str) -> list[Use]:
     return uses if is_telling else fitting
 
 
+def is_always_required(use: Use, complaint: str) -> bool:
+    """Whether the call left out an argument, and every release needs the same ones."""
+    required = {tuple(each.required) for each in search.signatures(use).values()}
+    return complaint.startswith("missing") and len(required) == 1
+
+
+def derived(function: str, keyword: str) -> list[Use]:
+    """The class that another's is named after, as `StatefulDataLoader` is, if its keyword differs between releases."""
+    cls = function.removesuffix(".__init__")
+    uses = filter(search.drifts, search.changing(keyword)) if cls != function and not _named(function) else ()
+    return [use for use in uses if search.is_well_known(use) and cls.endswith(use.parts[-1])][:1]
+
+
 def compiled(cls: str, function: str, pasted: Pasted) -> list[Use]:
     """The function of pybind11's that refused its arguments, if they differ between releases."""
     uses = _named(f"{cls.rpartition('.')[2]}.{function}" if cls else function)

@@ -65,6 +65,8 @@ class Complaint(NamedTuple):
     is_stored: bool = False
     """Whether a file may be what holds the difference."""
     is_about_arity: bool = False
+    is_a_slip: bool = False
+    """Whether every release refuses the call."""
     is_guess: bool = False
     """Whether the assumption is as likely to be wrong."""
     needs_no_release: bool = False
@@ -105,7 +107,9 @@ def _of_kind(kind: str, owner: str, name: str, pasted: Pasted) -> list[Complaint
     if kind == "keyword":
         return _calls(owner, name, pasted) or _replaced(owner, name, pasted)
     if kind == "arity":
-        return _meant(owner, calls.miscounted(owner, name), pasted) or _replaced(owner, None, pasted)
+        found = _meant(owner, calls.miscounted(owner, name), pasted)
+        found = [each._replace(is_a_slip=calls.is_always_required(each.use, name)) for each in found]
+        return found or _replaced(owner, None, pasted)
     if kind == "compiled":
         assumed = "that the call was written for another release, and has no argument of a wrong type."
         return [Complaint(use, assumed, is_guess=True) for use in calls.compiled(owner, name, pasted)]
@@ -197,6 +201,8 @@ def _meant(function: str, uses: list[Use], pasted: Pasted) -> list[Complaint]:
 
 def _replaced(function: str, keyword: str | None, pasted: Pasted) -> list[Complaint]:
     assumed = f"that `{function}` overrides or replaces this, and was written for another release."
+    if keyword and (bases := calls.derived(function, keyword)):
+        return [Complaint(use, assumed) for use in bases]
     is_guess = not pasted.was_raised_in(BASE)
     return [Complaint(use, assumed, is_guess=is_guess) for use in calls.replaced(function, keyword, pasted)[:1]]
 

@@ -73,7 +73,9 @@ def describe_complaint(complaint: Complaint, releases: Mapping[str, str], *, is_
                 f"{texts.pop()} in each of them. Code that calls it otherwise may be for an older one.",
             )
             answer = answer._replace(facts=[answer.facts[0], same, *answer.facts[1:]])
-        advice = [TURN_ON] if search.wrappers(use, release) else []
+        elif complaint.is_a_slip:
+            answer = Answer(answer.title, [answer.facts[0], ("Signature", "Each of them needs the same arguments.")])
+        advice = [TURN_ON] if search.wrappers(use, release) and not complaint.is_a_slip else []
         advice += [f"{'Or call' if advice else 'Call'} it with the parameters that this release has."]
     elif not lacking and not search.is_recorded(use):
         return answer.as_guess("that the error means this function.")
@@ -90,6 +92,11 @@ def describe_complaint(complaint: Complaint, releases: Mapping[str, str], *, is_
     elif release not in lacking:
         source = "The error, or a file that was loaded," if complaint.is_stored else "The error"
         advice = [f"{source} comes from {in_words(package, lacking)} or an older one. --torch answers for those."]
+        if use.keyword or (use.instance_of and search.is_state(use)):
+            advice += [
+                f"If it does come from {package} {release}, a library overrides or replaces this part of {package}, "
+                "and was written for one of those. Update the library, or move to such a release."
+            ]
     advice += SAVED if complaint.is_stored and lacking else ()
     is_continued = any(label == "What to do" for label, _ in answer.facts)
     assumed = labelled(ASSUMING, [complaint.assumption] if complaint.assumption else [])

@@ -26,7 +26,7 @@ _HANDLED = "During handling of the above exception, another exception occurred"
 _LEAD = re.compile(rf"^(.{{1,200}}?)(?:{re.escape(_START)}|  File '.{{1,500}}', line \d)", re.MULTILINE)
 _MOST_LEADS = 8
 _FRAME = re.compile(
-    r"^([ \t]*)File '(?P<python>.{1,500})', line \d+(?:, in \S+)?[ \t]*(?:\n\1[ \t]+\S.*)*$"
+    r"^([ \t]*)File '(?P<python>.{1,500})', line \d+(?:, in \S+)?[ \t]*(?:\n\1[ \t]+(?![\w.]+Error: )\S.*)*$"
     r"|^(?P<pytest>\S{1,500}\.py):\d+: in \S+(?:\n {4}.*)*$"
     r"|^(?:File (?P<ipython>\S{1,500}\.py):\d+|Cell In ?\[\d+\]).*(?:\n(?:-*> *| +)[\d(].*)*$"
     r"|^\u2502 (?P<rich>\S{1,500}\.py):\d+ in .*(?:\n\u2502(?! \S+\.py:).*)*$",
@@ -37,6 +37,7 @@ _RANKS = r"[ \t]{1,40}(?:\[\w+\]: ?){0,3} {0,40}"
 _CODE = r"(?!\w*Error)(?:(?:raise|return|assert|from|import|if|for|with) |[\w.\[\], ]{1,200}(?: = |\(|\w\[))"
 _REPAIRS = [
     (re.compile(r" \[repeated \d+x across cluster\]"), ""),
+    (re.compile(rf"({_HEAD},)[ \t]*\n[ \t]*(?=in \S+$)", re.MULTILINE), r"\1 "),
     (re.compile(rf"(?<=\S){_RANKS}(?={_HEAD})"), "\n"),
     (
         re.compile(rf"(?m)^([ \t]*)({_HEAD}, in \S+){_RANKS}(?=\S)(.*?)(?:{_RANKS}(?=[\w.]+Error(:|$))|$)"),

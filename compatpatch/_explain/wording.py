@@ -15,12 +15,15 @@ from . import Answer, errors, labelled, search
 from .pasted import Pasted
 
 _FURTHEST_BACK = 2  # releases; going back further would lose more than it mends
+_WARNS = re.compile(r"\b(Deprecation|Future|User)Warning: ")
 
 
 def describe(pasted: Pasted, releases: Mapping[str, str]) -> tuple[list[Answer], bool]:
     """Also tells whether a later release lacks the very check, which says more than any guess does."""
     release, facts, advice, is_gone = releases[BASE], [], [], False
-    if message := _message(pasted):
+    if (message := _message(pasted)) and not pasted.has_error and _WARNS.search(pasted.message):
+        return [_of_a_warning(message, release)], False
+    if message:
         before, after = _lacking(message, release)
         changes = [f"{BASE} {before} lacks the check, or has other words."] if before else []
         changes += [f"From {BASE} {after}, the check is gone or has other words."] if after else []
@@ -40,6 +43,13 @@ def describe(pasted: Pasted, releases: Mapping[str, str]) -> tuple[list[Answer],
         advice += [f"If the call is right, try {BASE} {after}. The rewrite may be a fix, or only a tidying."]
     answer = Answer(f"An error of {BASE}'s", facts + labelled("What to do", advice), is_known=False)
     return [answer] if facts else [], is_gone
+
+
+def _of_a_warning(message: Held, release: str) -> Answer:
+    facts = [("Given", f"by {in_words(BASE, message.releases)}.")]
+    facts += [] if release in message.releases else [("Here", f"{BASE} {release} is not on record with this message.")]
+    facts += [("What to do", "The program goes on. Do as the message says, or update the library whose call it is.")]
+    return Answer(f"A warning of {BASE}'s", facts)
 
 
 def _message(pasted: Pasted) -> Held | None:

@@ -96,7 +96,8 @@ PATCHES = [
     Patch(
         id="training.early-stop",
         summary="`torch.utils.checkpoint.checkpoint` honours `early_stop`.",
-        symptom="TypeError: TransformerBlock.forward() got an unexpected keyword argument 'early_stop'",
+        symptom="TypeError: TransformerBlock.forward() got an unexpected keyword argument 'early_stop'; or "
+        "ValueError: Unexpected keyword arguments: early_stop",
         target=_CHECKPOINT,
         gate={"torch": "<2.9"},
         probe=probe,

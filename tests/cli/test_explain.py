@@ -251,6 +251,32 @@ def test_an_operators_translation_for_onnx_is_not_what_a_program_called(explain)
     assert "onnx" not in explain(error, torch="2.4")
 
 
+@pytest.mark.parametrize("head", ["line 9, in f", "line 9,\n     in f"])
+def test_a_traceback_that_a_report_has_reflowed(explain, head):
+    log = f'File "a.py", {head}\n   g()\n AttributeError: module "torch" has no attribute "accelerator"'
+    assert explain(log).startswith("torch.accelerator")
+    log = f"File '_fsdp_param.py', {head.replace('in f', 'in to_accumulated_grad_if_needed')}\n  g()\n"
+    assert explain(f"{log}AttributeError: 'FSDPParam' object has no attribute '_unsharded_param'").startswith("FSDP2")
+
+
+def test_an_argument_that_every_release_needs_is_no_patchs_matter(explain):
+    answer = explain("TypeError: CosineAnnealingLR.__init__() missing 1 required positional argument: 'T_max'")
+    assert "Each of them needs the same arguments" in answer and "compatpatch" not in answer
+
+
+def test_a_library_that_predates_what_this_release_has(explain):
+    for error in (
+        "TypeError: StatefulDataLoader.__init__() got an unexpected keyword argument 'in_order'",
+        "AttributeError: '_MultiProcessingDataLoaderIter' object has no attribute '_in_order'",
+    ):
+        assert "come from torch 2.6, a library overrides or replaces" in explain(error, torch="2.6")
+
+
+def test_a_warning_is_no_reason_to_move(explain):
+    answer = explain("UserWarning: No device id is provided via `init_process_group` or `barrier `.", torch="2.7")
+    assert answer.startswith("A warning of torch's Given by torch 2.7") and "try torch" not in answer
+
+
 def test_a_changed_default(explain):
     assert "torch 2.8 changed the default of `strict` from True to False" in explain("torch.export.export(strict)")
     assert "torch 2.5 has the old behaviour" in explain("torch.load")

@@ -8,7 +8,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 from .. import __version__
 from .._engine.errors import CompatpatchError, did_you_mean
@@ -31,6 +31,12 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message}\n")
 
 
+def abandon(stream: TextIO) -> None:
+    """For one that cannot be written. Its flush at exit would fail again, and change the exit status."""
+    with contextlib.suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     parser = _Parser(prog="compatpatch", description="A polyfill for PyTorch's distributed stack.")
@@ -45,20 +51,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.print_help()
         return 0
 
+    # A closed stream is None. The file takes its descriptor, which a command that we start does not inherit.
+    sys.stdout, sys.stderr = (stream or open(os.devnull, "w") for stream in (sys.stdout, sys.stderr))  # noqa: SIM115
     command = importlib.import_module(f"{__name__}.{name}")
     command.add_arguments(parsers[name])
     try:
         code = command.run(parsers[name].parse_args(arguments[1:]))
-        if sys.stdout:  # None if it was closed
-            sys.stdout.flush()
+        sys.stdout.flush()
         return code
     except CompatpatchError as error:
         parsers[name].error(str(error))
     except KeyboardInterrupt:
         return _INTERRUPTED
     except OSError as error:  # such as a full disk
-        with contextlib.suppress(OSError, AttributeError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        abandon(sys.stdout)
         if isinstance(error, BrokenPipeError):
             return _BROKEN_PIPE
         parsers[name].error(str(error) if error.filename else f"cannot write the output: {error.strerror or error}")

@@ -15,6 +15,7 @@ from .._trace import FOLDER, text
 from .._trace.journal import read_all
 from .._trace.launch import end_like, run_job
 from .._trace.summary import summarize
+from . import abandon
 from ._output import console
 from .run import command_of
 
@@ -49,9 +50,16 @@ def _deliver(report: dict[str, object], file: str | None) -> None:
         if file is not None:
             Path(file).write_text(json.dumps(report, indent=2) + "\n")
     except OSError as error:
-        print(f"compatpatch trace: cannot write {file!r}: {error.strerror}", file=sys.stderr)
+        _warn(f"cannot write {file!r}: {error.strerror}")
     try:
         print("\n".join(text.lines(report)), file=console().file, flush=True)
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
-        print(f"compatpatch trace: cannot print the report: {error.strerror}", file=sys.stderr)
+        abandon(sys.stdout)
+        _warn(f"cannot print the report: {error.strerror}")
+
+
+def _warn(text: str) -> None:
+    try:
+        print(f"compatpatch trace: {text}", file=sys.stderr, flush=True)
+    except OSError:
+        abandon(sys.stderr)

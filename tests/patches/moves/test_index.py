@@ -3,7 +3,9 @@
 import importlib
 import importlib.util
 import inspect
+import os
 import re
+import subprocess
 import sys
 import warnings
 from pathlib import Path
@@ -77,3 +79,9 @@ def test_explain_asks_the_installed_torch(capfd):
     with pytest.raises(SystemExit):
         main(["explain", "aten.amaxx"])
     assert "Did you mean 'aten.amax'?" in capfd.readouterr().err
+
+
+@pytest.mark.unforked
+def test_explain_asks_torch_though_its_output_is_closed():
+    command = [sys.executable, "-m", "compatpatch", "explain", "aten.topk"]
+    assert subprocess.run(command, preexec_fn=lambda: os.close(1)).returncode == 0

@@ -27,6 +27,7 @@ class Names:
         self._usage = usage
         self._classes: dict[ModuleType, type] = {}
         self._members: list[tuple[type, str, object, object]] = []
+        self._providers: dict[ModuleType, set[str]] = {}
         self._aliases: dict[str, str] = {}
         self._on_demand: dict[ModuleType, tuple[Getter | None, dict[str, str | None]]] = {}
         """Each module's own `__getattr__`, and the patch that has turned out to serve each name."""
@@ -36,6 +37,7 @@ class Names:
         return is_plain and self._usage.is_watching
 
     def watch_name(self, module: ModuleType, name: str, patch_id: str) -> None:
+        self._providers.setdefault(module, set()).add(patch_id)
         self._on_read(module, name, functools.partial(self._usage.read, patch_id, f"{module.__name__}.{name}"))
 
     def watch_member(self, cls: type, name: str, member: object, patch_id: str) -> object:
@@ -104,8 +106,16 @@ class Names:
             note(lines.caller(past_patches=past_patches))
             return namespace[name]
 
+        def get_all(_: ModuleType) -> dict[str, Any]:
+            """A program that has the dictionary, or has asked `dir`, may use any name in it."""
+            if (reader := lines.caller()) and lines.is_programs(reader):
+                for patch_id in list(self._providers.get(module, ())):
+                    self._usage.use(patch_id)
+            return namespace
+
         if module not in self._classes:
-            module.__class__ = self._classes[module] = type("module", (ModuleType,), {"__slots__": ()})
+            own = {"__slots__": (), "__dict__": property(get_all)}
+            module.__class__ = self._classes[module] = type("module", (ModuleType,), own)
         watcher = property(get, lambda _, value: namespace.update({name: value}), lambda _: namespace.pop(name, None))
         setattr(self._classes[module], name, watcher)
 

@@ -12,7 +12,7 @@ from . import evidence
 
 _WHERE = "line", "caller", "phase"
 _IDENTITY = {
-    "call": (*_WHERE, "operator", "inputs", "patch", "finding"),
+    "call": (*_WHERE, "operator", "inputs", "patch", "finding", "is_later"),
     "move": (*_WHERE, "operator", "collective", "source", "target"),
     "name": ("line", "caller", "name", "patch"),
 }
@@ -59,10 +59,16 @@ def _grouped(records: Sequence[Record], kind: str) -> list[list[Record]]:
 
 
 def _calls(groups: Sequence[Sequence[Record]]) -> dict[str, list[Record]]:
-    sections: dict[str, list[Record]] = {"wrong": [], "unconfirmed": [], "raises": [], "cleared": []}
-    groups = sorted(groups, key=lambda group: group[0]["finding"] != "refuted")  # in case the replay runs out of time
+    # In case the replay runs out of time.
+    groups = sorted(groups, key=lambda group: (group[0]["is_later"], group[0]["finding"] != "refuted"))
+    judged: dict[str, tuple[tuple[str, str | None, str], list[Record]]] = {}
     for group, outcome in zip(groups, evidence.replay(groups)):
-        section, inputs, detail = _judge(group, outcome)
+        verdict = _judge(group, outcome)
+        # A line's first calls and its later ones are one entry, if plain torch does the same with both.
+        key = json.dumps([verdict[0], *(group[0][field] for field in _IDENTITY["call"] if field != "is_later")])
+        judged.setdefault(key, (verdict, []))[1].extend(group)
+    sections: dict[str, list[Record]] = {"wrong": [], "unconfirmed": [], "raises": [], "cleared": []}
+    for (section, inputs, detail), group in judged.values():
         entry = _entry(group, "phase", "operator", "inputs", "patch", "fault")
         entry.update(count=_of_the_busiest_rank(group, "count"), replayed_on=inputs, evidence=detail)
         sections[section].append(entry)

@@ -109,8 +109,10 @@ class _Watcher:
 
     def _note_results(self, args: Args, results: object, torchs: OutputSharding | None) -> None:
         ours, lineage = specs_among(results), self._watch.lineage
-        lineage.note(specs_among(args), ours)
+        lineage.note(given := specs_among(args), ours)
         for spec, other in zip(ours, specs_among(torchs.output_spec) if torchs else ()):
+            if any(spec is each for each in given):
+                continue  # the target of an in-place call, which keeps its spec, and shares that with other tensors
             if len(spec.placements) == len(other.placements) and not all(map(same, spec.placements, other.placements)):
                 lineage.note_origin(spec, other, forward_lines.here()[0])
 
@@ -127,7 +129,7 @@ class _Watcher:
                     with watch.harmlessly(call[0]):
                         setattr(plan, _NOTES, self._judge(entry, call, asked))
                 if finding := plan.__dict__[_NOTES]:
-                    watch.report(finding, call[0]._name, call)
+                    watch.report(finding, call[0]._name, call, [x for x in call[1] if type(x) in (int, float)])
             return plan
 
         return wrapper

@@ -17,7 +17,7 @@ from .._runtime.placements import reduction_of
 from .._runtime.redistribute import local_of
 from .._runtime.sizes import hint
 from . import GLOO_PARTIALS, Journal, Record
-from .sample import REDISTRIBUTE, Piece, Sample
+from .sample import REDISTRIBUTE, REDUCE_SCATTER, Piece, Sample
 
 _MOST_BYTES_KEPT = 128 << 20
 _LIKE_THE_CPU = "cpu", "cuda", "xpu", "meta"
@@ -38,7 +38,9 @@ class Keeper:
         specs, name = specs_among((args, kwargs)), op if isinstance(op, str) else op.name()
         mesh, is_random = specs[0].mesh, not isinstance(op, str) and signature(op).is_random
         is_masked = any(reduction_of(p) in ("mask", "unknown") for spec in specs for p in spec.placements)
-        is_foreign = not name.startswith(("aten::", REDISTRIBUTE)) or mesh.device_type not in _LIKE_THE_CPU
+        is_foreign = (
+            not name.startswith(("aten::", REDISTRIBUTE, REDUCE_SCATTER)) or mesh.device_type not in _LIKE_THE_CPU
+        )
         is_tracked = is_random and mesh.device_type != "cpu"  # its fault is in a tracker that the CPU has not
         if is_masked or is_foreign or is_tracked or mesh.get_coordinate() is None or any(x.mesh != mesh for x in specs):
             return None

@@ -12,6 +12,7 @@ from compatpatch import Edits
 
 from .._runtime import PLANNER
 from .._stacks import BASE
+from ..collectives import GLOO_REDUCTIONS
 from . import CACHE_KEYS, GLOO_PARTIALS, REPLAYED_SCALARS, Journal, Record
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -40,6 +41,7 @@ class Job:
         """`use` is told the id of a patch that has had an effect."""
         self._journal, self._use, self._before_compiling = journal, use, before_compiling
         self._watch: Any = None
+        self._applied: set[str] = set()
         self._hidden: set[CodeType] = set()
         self._awaited: dict[tuple[str, str], Callable[[Any], None]] = {
             (BASE, "__version__"): lambda _: journal.write("process", torch=describe()["torch"]),
@@ -86,8 +88,9 @@ class Job:
 
     def applied(self, patch_id: str, edits: Edits) -> None:
         """What is watched of a patch is watched through its own recorder, and so for as long as the patch is on."""
+        self._applied.add(patch_id)
         if patch_id == PLANNER:
-            from . import calls, forward_lines, switches, traffic
+            from . import calls, forward_lines, other_faults, switches, traffic
             from .watch import Watch
 
             self._watch = Watch(self._journal)
@@ -95,6 +98,8 @@ class Job:
             forward_lines.keep(edits)
             calls.watch(edits, self._watch)
             traffic.watch(edits, self._watch)
+            if GLOO_REDUCTIONS in self._applied:  # which comes with torch itself, and so before there is a watch
+                other_faults.watch_reduce_scatters(edits, self._watch)
         elif self._watch and patch_id in (CACHE_KEYS, REPLAYED_SCALARS, GLOO_PARTIALS):
             from .other_faults import WATCHERS
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
+from torch.distributed import ProcessGroup, ReduceOp
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Replicate
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
@@ -21,11 +22,12 @@ from .._runtime.cache import SIZE
 from .._runtime.call import bind, map_leaves, signature
 from .._runtime.hook import see_first
 from .._runtime.internals import Args, Kwargs, dispatcher, has_rule, is_tracing, propagator
+from ..collectives import GLOO_REDUCTIONS
 from ..sharding.corrections.cache_keys import ARGUMENTS
 from ..sharding.corrections.gloo_partials import is_gloo
 from . import CACHE_KEYS, GLOO_PARTIALS, REPLAYED_SCALARS
-from .sample import REDISTRIBUTE
-from .watch import Finding, Watch
+from .sample import REDISTRIBUTE, REDUCE_SCATTER
+from .watch import Finding, Invocation, Watch
 
 Function = Callable[..., Any]
 
@@ -96,7 +98,7 @@ def _watch_gloo(edits: Edits, watch: Watch) -> None:
         def wrapper(self: Partial, tensor: Tensor, mesh: DeviceMesh, mesh_dim: int, *shard: Any, **named: Any) -> Any:
             is_at_risk = self.reduce_op != "sum" and (shard or named or self.reduce_op == "avg")
             is_ours = watch.running.call and type(watch.running.call[1]) is not OpInfo  # and so not plain torch's
-            if is_at_risk and not is_ours and is_gloo(mesh, mesh_dim):
+            if is_at_risk and not is_ours and is_gloo(mesh.get_group(mesh_dim), mesh.device_type):
                 with watch.harmlessly(REDISTRIBUTE):
                     # A replica over the other dimensions of the mesh, since only this one's reduction is in question.
                     source, target = ([Replicate()] * mesh.ndim for _ in range(2))
@@ -110,6 +112,31 @@ def _watch_gloo(edits: Edits, watch: Watch) -> None:
 
     for method in ("_reduce_value", "_reduce_shard_value"):
         edits.wrap(Partial, method, report_unless_a_sum)
+
+
+def watch_reduce_scatters(edits: Edits, watch: Watch) -> None:
+    """FSDP2 averages its gradients so."""
+    reductions = {name: getattr(ReduceOp, name.upper()) for name in ("avg", "max", "min", "product")}
+
+    def report(group: ProcessGroup, full: Tensor, name: str) -> None:
+        def call() -> Invocation:
+            meta = TensorMeta(torch.Size([full.numel()]), (1,), full.dtype)
+            spec = DTensorSpec(DeviceMesh.from_group(group, "cpu"), (Partial(name),), meta)
+            return REDUCE_SCATTER, (DTensor(full.detach().flatten(), spec, requires_grad=False),), {}
+
+        watch.report(_SUMMED._replace(patch=GLOO_REDUCTIONS, inputs=(f"Partial({name})",)), REDUCE_SCATTER, call)
+
+    def report_unless_a_sum(reduce_scatter: Function) -> Function:
+        def wrapper(group: ProcessGroup, *args: Any, **kwargs: Any) -> Any:
+            if len(args) == 3 and not watch.running.call:
+                for name, reduction in reductions.items():
+                    if args[2].reduceOp == reduction and is_gloo(group, args[0].device.type):
+                        report(group, args[1], name)
+            return reduce_scatter(group, *args, **kwargs)
+
+        return wrapper
+
+    edits.wrap(ProcessGroup, "_reduce_scatter_base", report_unless_a_sum)
 
 
 WATCHERS = {CACHE_KEYS: _watch_cache_keys, REPLAYED_SCALARS: _watch_scalars, GLOO_PARTIALS: _watch_gloo}

@@ -19,7 +19,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributed._tensor import DTensor
+from torch.distributed._tensor import DTensor, Shard
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -28,7 +28,8 @@ from compatpatch.testing import ChildFailed, run_isolated
 
 from ..checks import on_ranks
 from . import Record
-from .sample import REDISTRIBUTE, Piece, Sample, map_pieces
+from .differences import Result, difference, differs
+from .sample import REDISTRIBUTE, REDUCE_SCATTER, Piece, Sample, map_pieces
 
 _SECONDS = 30
 _RAISES, _DIFFERS = "PlainTorchRaises", "PlainTorchDiffers"
@@ -75,17 +76,29 @@ def _compare(world: DeviceMesh, samples: Sequence[Sample], has_data: bool) -> No
     mesh = init_device_mesh("cpu", sample.mesh_shape) if len(sample.mesh_shape) > 1 else world
     DTensor._op_dispatcher._allow_implicit_replication = sample.replicates_implicitly
     with torch.inference_mode(sample.is_inference):
-        found = _run_both_ways(sample, mesh, has_data, widen=False)
+        results = _run_both_ways(sample, mesh, has_data, widen=False)
         try:
-            is_real = any(_run_both_ways(sample, mesh, has_data, widen=True))
+            wide: Sequence[Result | None] = _run_both_ways(sample, mesh, has_data, widen=True)
         except Exception:
-            is_real = True
-    if is_real and any(found):
-        raise PlainTorchDiffers(next(filter(None, found)))
+            wide = [None] * len(results)
+    found = [difference(*each) for each in zip(results, wide)]
+    if any(found) and any(each is None or differs(each) for each in wide):
+        raise PlainTorchDiffers(_in_words(sample.operator, found))
 
 
-def _run_both_ways(sample: Sample, mesh: DeviceMesh, has_data: bool, *, widen: bool) -> list[str | None]:
-    """How each result, and then each argument, differs between the ranks and one device."""
+def _in_words(operator: str, found: Sequence[str | None]) -> str:
+    """Of several results, it names the wrong one, since the program may use only the others."""
+    returns = getattr(getattr(_operator(operator), "_schema", None), "returns", ())
+    names = [f"`{each.name}`" for each in returns if each.name and len(returns) > 1]
+    index = next(index for index, text in enumerate(found) if text)
+    right = ", ".join(name for name, text in zip(names, found) if not text)
+    if len(names) != len(returns) or index >= len(names):
+        return str(found[index])
+    return f"{found[index]}, in {names[index]}" + (f" and not in {right}" if right else "")
+
+
+def _run_both_ways(sample: Sample, mesh: DeviceMesh, has_data: bool, *, widen: bool) -> list[Result]:
+    """Each result, and then each argument, on the ranks and on one device."""
 
     def inputs(described: object) -> Any:
         seeds = itertools.count()
@@ -107,14 +120,26 @@ def _run_both_ways(sample: Sample, mesh: DeviceMesh, has_data: bool, *, widen: b
     claimed = [getattr(x, "shape", None) for x in results]
     with _blaming_torch("on reading the result, "):
         actual = tree_map_only(DTensor, _gather, results)
-    return [_difference(*each) for each in zip(actual, claimed, expected) if sample.has_values]
+    return [Result(*each) for each in zip(actual, claimed, expected) if sample.has_values]
 
 
 def _operator(name: str) -> Callable[..., object]:
     if name == REDISTRIBUTE:
         return lambda x, placements: x.redistribute(placements=placements) if isinstance(x, DTensor) else x
+    if name == REDUCE_SCATTER:
+        return _reduce_scatter
     packet, _, overload = name.removeprefix("aten::").partition(".")
     return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+def _reduce_scatter(x: Tensor) -> Tensor:
+    if not isinstance(x, DTensor):
+        return x
+    local, reduction = x.to_local(), getattr(torch.distributed.ReduceOp, x.placements[0].reduce_op.upper())
+    torch.distributed.reduce_scatter_tensor(
+        part := local.new_empty(len(local) // x.device_mesh.size()), local, reduction
+    )
+    return DTensor.from_local(part, x.device_mesh, [Shard(0)], run_check=False)
 
 
 def _require_agreement(tensors: Sequence[Tensor]) -> None:
@@ -170,29 +195,6 @@ def _make_up(piece: Piece, mesh: DeviceMesh, seed: int) -> Tensor:
         values = torch.randint(2, shape, generator=generator)
     order = sorted(range(len(shape)), key=lambda dim: -piece.stride[dim])
     return torch.empty_permuted(shape, order, dtype=piece.dtype).copy_(values.abs() if is_norm else values)
-
-
-def _difference(found: Any, claimed: Any, right: Any) -> str | None:
-    if not isinstance(right, Tensor):
-        is_wrong = type(right) in (bool, int, float) and right == right and not math.isclose(found, right, rel_tol=1e-5)
-        return f"{found} where one device gives {right}" if is_wrong else None
-    if not isinstance(found, Tensor):
-        return f"{found} where one device gives a tensor"
-    if found.dtype != right.dtype:
-        return f"{found.dtype} where one device gives {right.dtype}"
-    for shape in (claimed, found.shape):
-        if shape != right.shape:
-            return f"the shape {list(shape)} where one device gives {list(right.shape)}"
-    if not right.numel():
-        return None
-    is_inexact = right.is_floating_point() or right.is_complex()
-    rounding = max(2 * torch.finfo(right.dtype).eps, 2e-6 if right.itemsize < 8 else 1e-9) if is_inexact else 0
-    found, right = (x.to(torch.cdouble if right.is_complex() else torch.double).flatten() for x in (found, right))
-    is_off = ~torch.isclose(found, right, 0, rounding * right.abs().nan_to_num(0, 0, 0).max().item(), equal_nan=True)
-    if not is_off.any():
-        return None
-    worst = ((found - right).abs().nan_to_num(math.inf) * is_off).nan_to_num(0).argmax()
-    return f"{found[worst].item():.7g} where one device gives {right[worst].item():.7g}"
 
 
 def _warm_up() -> None:

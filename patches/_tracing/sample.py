@@ -11,6 +11,8 @@ import torch
 
 REDISTRIBUTE = "redistribute"
 """Stands for an operator that takes a tensor and its new placements."""
+REDUCE_SCATTER = "reduce_scatter_tensor"
+"""Stands for that collective, whose input is given as a Partial tensor."""
 MOST_RANKS = 8
 """A call on a larger mesh is replayed in small."""
 MOST_BYTES = 16 << 20

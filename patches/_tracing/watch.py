@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from torch._ops import OpOverload
@@ -41,6 +41,7 @@ class Watch:
         self.handlers: dict[object, str] = {}
         """The patch behind each handler of ours in torch's table."""
         self._keeper = Keeper(journal)
+        self._first_scalars: dict[Hashable, Sequence[float]] = {}
 
     @contextlib.contextmanager
     def harmlessly(self, op: object) -> Iterator[None]:
@@ -62,23 +63,38 @@ class Watch:
         finally:
             self.running.call = outer
 
-    def report(self, finding: Finding, name: str, call: Invocation, **options: Any) -> None:
-        """Count the finding on the current line. Its first `call` there is kept, with the options of a `Sample`."""
+    def report(
+        self,
+        finding: Finding,
+        name: str,
+        call: Invocation | Callable[[], Invocation],
+        scalars: Sequence[float] = (),
+        **options: Any,
+    ) -> None:
+        """Count the finding on the current line. Its first `call` there is kept, with the options of a `Sample`.
+
+        So is the first with other `scalars`, since a wrong plan gives the right sum while it adds 0.
+        """
 
         def describe() -> Record:
             record = {"kind": "call", **forward_lines.record(place), "operator": wording.operator(name)}
-            record.update(finding._asdict(), origin=None, sample=None)
+            record.update(finding._asdict(), origin=None, sample=None, is_later=is_later)
             if finding.finding != "refused":
                 with self.harmlessly(name):
-                    args, kwargs = tree_map_only(DTensor, self.lineage.on_plain_torch, call[1:])
+                    op, *arguments = call() if callable(call) else call
+                    args, kwargs = tree_map_only(DTensor, self.lineage.on_plain_torch, arguments)
                     origin = self.lineage.origin_of(specs_among((args, kwargs)))
                     record["origin"] = origin.record()["line"] if origin else None
-                    record["sample"] = self._keeper.keep(call[0], args, kwargs, **options)
+                    record["sample"] = self._keeper.keep(op, args, kwargs, **options)
             return record
 
         try:
             place = forward_lines.here()
             # An error's text may hold sizes, which must not make a new entry at every step.
-            self.journal.count((place, name, finding[:2], finding.inputs), describe)
+            key = place, name, finding[:2], finding.inputs
+            if key not in self._first_scalars:
+                self._first_scalars[key] = scalars
+            is_later = scalars != self._first_scalars[key] and finding.finding != "refused"
+            self.journal.count((key, is_later), describe)
         except Exception as error:
             self.failed(name, error)

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -70,6 +71,20 @@ def test_a_patch_is_kept_if_it_is_used_or_its_use_cannot_be_seen(sandbox, source
     assert set(report["patches"]) == {f"toy.{patch}", "toy.entry", "toy.imported", *["toy.name"] * (patch == "copy")}
     names = [(entry["line"], entry["name"], entry["patch"]) for entry in report["names"]]
     assert names == [("train.py:2", name, f"toy.{patch}")] * bool(name)
+
+
+@pytest.mark.parametrize("source", ["assert 'new' in dir(toy)", "toy.__dict__['new']", "vars(toy)['new']"])
+def test_a_name_may_be_read_through_its_modules_dictionary(sandbox, source):
+    result, report = trace(sandbox, source)
+    assert result.returncode == 0 and "toy.name" in report["patches"]
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize("code", [0, 3])
+def test_the_status_is_the_jobs_though_nothing_can_be_written(sandbox, code):
+    command = [sys.executable, "-m", "compatpatch", "trace", "--json", "/dev/full", "sh", "-c", f"exit {code}"]
+    with open("/dev/full", "w") as full:
+        assert subprocess.run(command, env=sandbox.environment, stdout=full, stderr=full).returncode == code
 
 
 def test_a_killed_fork_is_heard_and_absent_ranks_are_named(sandbox):

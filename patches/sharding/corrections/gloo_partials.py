@@ -12,6 +12,7 @@ from ...dtensor import DTENSOR, PUBLIC_PACKAGE
 
 if TYPE_CHECKING:
     from torch import Tensor
+    from torch.distributed import ProcessGroup
     from torch.distributed.device_mesh import DeviceMesh
     from torch.distributed.tensor import Shard
 
@@ -23,11 +24,11 @@ def apply(edits: Edits) -> None:
     edits.wrap(Partial, "_reduce_shard_value", _reduce_then_split)
 
 
-def is_gloo(mesh: DeviceMesh, mesh_dim: int) -> bool:
+def is_gloo(group: ProcessGroup, device_type: str) -> bool:
     import torch
 
-    backends = str(torch.distributed.get_backend(mesh.get_group(mesh_dim)))
-    return backends == "gloo" or f"{mesh.device_type}:gloo" in backends or (backends, mesh.device_type) == _DEFAULT
+    backends = str(torch.distributed.get_backend(group))
+    return backends == "gloo" or f"{device_type}:gloo" in backends or (backends, device_type) == _DEFAULT
 
 
 _DEFAULT = "undefined", "cpu"  # what `init_process_group()` gives a CPU mesh is gloo
@@ -37,7 +38,7 @@ def _average_by_summing(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
     from torch.distributed.tensor import Partial
 
     def wrapper(self: Any, tensor: Tensor, mesh: DeviceMesh, mesh_dim: int) -> Any:
-        if self.reduce_op != "avg" or not is_gloo(mesh, mesh_dim):
+        if self.reduce_op != "avg" or not is_gloo(mesh.get_group(mesh_dim), mesh.device_type):
             return reduce(self, tensor, mesh, mesh_dim)
         return reduce(Partial(), tensor / mesh.size(mesh_dim), mesh, mesh_dim)
 
@@ -48,7 +49,7 @@ def _reduce_then_split(reduce_scatter: Callable[..., Tensor]) -> Callable[..., T
     from torch.distributed.tensor import Partial
 
     def wrapper(self: Any, tensor: Tensor, mesh: DeviceMesh, mesh_dim: int, shard_spec: Shard) -> Any:
-        if self.reduce_op == "sum" or not is_gloo(mesh, mesh_dim):
+        if self.reduce_op == "sum" or not is_gloo(mesh.get_group(mesh_dim), mesh.device_type):
             return reduce_scatter(self, tensor, mesh, mesh_dim, shard_spec)
         whole = Partial._reduce_value(self, tensor, mesh, mesh_dim)
         return shard_spec._replicate_to_shard(whole, mesh, mesh_dim, mesh.get_local_rank(mesh_dim))

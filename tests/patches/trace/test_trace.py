@@ -86,6 +86,43 @@ def test_the_job_runs_alike_with_the_patches_that_it_used_and_untraced(job):
 
 
 @only_on("2.7")
+def test_what_the_first_call_a_narrow_type_or_an_earlier_write_would_hide(sandbox):
+    sandbox.write(
+        "train.py",
+        """\
+        import torch
+        from torch.distributed.fsdp import fully_shard
+        from torch.distributed.tensor import Shard, distribute_tensor
+        from compatpatch.patches.checks import on_ranks
+        @on_ranks(2)
+        def main(mesh):
+            x = distribute_tensor(torch.arange(16.0).view(4, 4), mesh, [Shard(0)])
+            x.sum().div_(4)
+            x.sum() + 1
+            for step in range(3): x.sum() + step
+            for step in range(3): x.sum() + 0
+            for step in range(3): x.sum() + (step + 1)
+            torch.full_like(x, 8, dtype=torch.bfloat16).sum() + 1
+            x.max(0)
+            fully_shard(torch.nn.Linear(2, 2), mesh=mesh)(torch.ones(1, 2)).sum().backward()
+        main()
+        """,
+    )
+    assert sandbox.cli("trace", "--json", "report.json", "--", sys.executable, "train.py").returncode == 0
+    report = json.loads((sandbox.folder / "report.json").read_text())
+    assert [(each["line"], each["count"], each["evidence"]) for each in report["wrong"]] == [
+        ("train.py:8", 1, "120 where one device gives 30"),
+        ("train.py:9", 1, "122 where one device gives 121"),
+        ("train.py:10", 2, "122 where one device gives 121"),
+        ("train.py:12", 3, "122 where one device gives 121"),
+        ("train.py:13", 1, "130 where one device gives 129"),
+        ("train.py:14", 1, "1 where one device gives 3, in `indices` and not in `values`"),
+        ("train.py:15", 1, "2 where one device gives 1"),
+    ]
+    assert report["wrong"][-1]["patch"] == "collectives.gloo-reductions" and not report["unconfirmed"]
+
+
+@only_on("2.7")
 def test_a_compiled_line_is_seen_and_a_failure_in_backward_stays_the_jobs(sandbox):
     sandbox.write(
         "train.py",

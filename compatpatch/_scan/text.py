@@ -128,6 +128,7 @@ def _not_checked(summary: Summary, with_all: bool) -> Iterator[Line]:
         yield "", "  the packages that it imports, which --follow scans too"
     else:
         yield "", "  packages that are not installed, or that are imported only in a function or under a condition"
+    yield "", "  attributes and keywords that no recorded release has"
     yield "", "  members of objects whose class is not evident, and behaviour such as sharding rules"
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from .._census.drift import PRESENT, Use, judge, kind_of
 from ..patches._census.spellings import DEPRECATED
 from . import guards
-from .scopes import Binding, Scope, imported
+from .scopes import Binding, Scope, imported, last_name
 from .source import Unreadable
 from .walker import MAX_NESTING, Context, Function, Sighting, Walker
 
@@ -108,12 +108,19 @@ class UseFinder(Walker):
             arguments = arguments[1:]
         elif function and not function.is_instance:
             self._note_arguments(node, function)
+        elif last_name(node.func) == "partial" and node.args:
+            bound = self._at.scope.resolve(node.args[0])
+            if bound and not bound.is_instance:
+                self._note_keywords(node, bound)
         self._block(arguments)
 
-    def _note_arguments(self, call: ast.Call, function: Binding) -> None:
+    def _note_keywords(self, call: ast.Call, function: Binding) -> None:
         for keyword in (keyword for keyword in call.keywords if keyword.arg):
             use = function.use._replace(keyword=keyword.arg, value=_literal(keyword.value))
             self._note(keyword, Binding(use, function.guard), "TypeError")
+
+    def _note_arguments(self, call: ast.Call, function: Binding) -> None:
+        self._note_keywords(call, function)
         names = tuple(keyword.arg or "" for keyword in call.keywords)
         if all(names) and not any(isinstance(argument, ast.Starred) for argument in call.args):
             use = function.use._replace(arguments=(len(call.args), names))

@@ -41,6 +41,11 @@ def test_present_covered_and_missing(scan):
     assert scan(source, "2.10.0+cu128")["uncovered"] == 0
 
 
+def test_a_keyword_that_partial_binds(scan):
+    source = "import functools, torch\nfunctools.partial(torch.mm, out_dtype=torch.float32)"
+    assert brief(scan(source), "status") == [(2, "mm(out_dtype=)", "missing")]
+
+
 def test_a_method_of_a_modules_class_takes_no_self(scan):
     assert scan("import torch\ntorch.backends.mkldnn.is_available()", "2.16")["uses"] == []
 

@@ -10,7 +10,7 @@ from .._census.drift import Use
 from .._engine import api
 from .._engine.errors import UsageError, did_you_mean
 from ..patches._census.spellings import DEPRECATED, OPERATOR
-from . import Answer, causes, changes, errors, names, operators, patches, search
+from . import ASSUMING, Answer, causes, changes, errors, names, operators, patches, search
 from .pasted import take_apart
 
 _MOST_ANSWERS = 5
@@ -30,11 +30,8 @@ def explain(
         raise UsageError("Nothing to explain. Give a patch id, a name or an error, or pipe a traceback in.")
     if found := patches.by_id(word):
         return [patches.describe(patch, releases, is_installed) for patch in found]
-    is_error = (
-        pasted.frames
-        or errors.is_about_a_name(word)
-        or (pasted.has_error and hasattr(builtins, word.partition("(")[0]))
-    )
+    is_exception = (pasted.has_error and hasattr(builtins, word)) or re.match(r"[\w.]+(Error|Exception)\(", word)
+    is_error = pasted.frames or errors.is_about_a_name(word) or is_exception
     named = None if is_error else _NAME.fullmatch(word)
     if named and (not named[4] or "." in named[1]):
         answers = _of_a_name(named[1], named[2] or named[4], named[3], releases, is_installed)
@@ -63,7 +60,11 @@ def _of_a_name(
     known = changes.named({keyword} if keyword else {name, name.rpartition(".")[2]})
     if name.isidentifier() and not keyword and not known:
         uses += search.changing(name)[:_MOST_ANSWERS]
-    answers = [names.describe(use, releases) for use in uses] + [changes.describe(each, releases) for each in known]
+    answers = [names.describe(use, releases) for use in uses]
+    if keyword and answers and not uses[0].keyword and search.signatures(uses[0]):
+        assumed = f"that `{keyword}` is an argument. No recorded release has a parameter of that name."
+        answers[0] = answers[0]._replace(facts=[(ASSUMING, assumed), *answers[0].facts])
+    answers += [changes.describe(each, releases) for each in known]
     if not answers and name.isidentifier():
         answers = operators.describe(name, releases, is_installed, must_exist=False)
     if not answers and (unread := search.unread_part(Use(tuple(name.split("."))))):

@@ -12,7 +12,7 @@ from .._census.drift import COVERED, PRESENT, Use, drift_of, kind_of, rows_by_pl
 from .._census.index import census, index_of, is_internal
 from .._census.lookup import Signature, follow, parts_of, signature_of
 from ..patches._census import PACKAGES
-from ..patches._census.spellings import WELL_KNOWN
+from ..patches._census.spellings import ALIASES, WELL_KNOWN
 from ..patches._rows import Keyword, Parameter
 from ..patches._stacks import BASE
 
@@ -130,6 +130,8 @@ def named(name: str, *, exactly: bool = False) -> list[Use]:
     parts = tuple(name.split("."))
     if parts[0] in PACKAGES:
         return [Use(parts)] if is_recorded(Use(parts)) else []
+    if not exactly and parts[0] in ALIASES and (found := named(".".join([ALIASES[parts[0]], *parts[1:]]))):
+        return found
     for start in range(1 if exactly else len(parts)):
         ending = parts[start:]
         if places := [p for p in _places(parts[-1]) if parts_of(p)[0][-len(ending) :] == ending]:

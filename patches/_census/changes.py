@@ -404,8 +404,9 @@ CHANGES = [
     Change(
         "A function of torch 1 that only raises",
         r"was deprecated since version 1\.\d+ and is now removed(?!.{0,100}torch\.(linalg\.)?(cholesky|qr)\b)",
-        "Every recorded release keeps the name only to raise this error.",
-        ("Write the `torch.linalg` function that the message names. Its arguments and results may differ.",),
+        "Every recorded release keeps the name only to raise an error.",
+        ("Write the `torch.linalg` function that the error names. Its arguments and results may differ.",),
+        names="torch.eig torch.lstsq torch.matrix_rank torch.solve torch.symeig",
     ),
     Change(
         "Gradients on several meshes, or of which only some are DTensors",

@@ -9,6 +9,12 @@ from typing import NamedTuple
 
 DEPRECATED_PACKAGES = ("torch.distributed._tensor", "torch.distributed._composable.fsdp")
 
+ALIASES = {
+    **{"dcp": "torch.distributed.checkpoint", "dist": "torch.distributed", "F": "torch.nn.functional"},
+    **{"funcol": "torch.distributed._functional_collectives", "nn": "torch.nn", "optim": "torch.optim"},
+}
+"""The names under which modules are usually imported."""
+
 _DCP, _EXPERIMENTAL = "torch.distributed.checkpoint", "torch.distributed.tensor.experimental"
 BACKPORTS = {
     f"compatpatch.patches.{ours}": theirs

@@ -42,6 +42,8 @@ def test_a_removed_name_gets_its_successor(explain):
         (" `Moves.FSDP` ", "moves.fsdp"),
         ("fully_shard()", "torch.distributed.fsdp.fully_shard"),
         ("dist.all_gather_single", "torch.distributed.all_gather_single"),
+        ("dist.barrier", "torch.distributed.barrier"),
+        ("dist.all_reduce", "torch.distributed.all_reduce"),
         ("xm.get_ordinal", "torch_xla.core.xla_model.get_ordinal"),
         ("TupleStrategy.childs", "torch.distributed.tensor._op_schema.TupleStrategy.childs"),
         ("distribute_tensor(src_data_rank=None)", "torch.distributed.tensor.distribute_tensor(src_data_rank=)"),
@@ -275,6 +277,15 @@ def test_a_library_that_predates_what_this_release_has(explain):
 def test_a_warning_is_no_reason_to_move(explain):
     answer = explain("UserWarning: No device id is provided via `init_process_group` or `barrier `.", torch="2.7")
     assert answer.startswith("A warning of torch's Given by torch 2.7") and "try torch" not in answer
+
+
+def test_a_word_that_is_no_parameter_and_a_name_that_only_raises(explain):
+    assert "Assuming that `fuse` is an argument. No recorded release has" in explain("torch.optim.Adam(fuse)")
+    assert "keeps the name only to raise" in explain("torch.symeig")
+
+
+def test_an_exceptions_repr_is_no_name(explain):
+    assert explain("JSONDecodeError('Extra data', s, end)", code=1).startswith("Not known")
 
 
 def test_a_changed_default(explain):

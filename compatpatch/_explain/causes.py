@@ -50,7 +50,7 @@ class _Findings:
         self.pasted, self.releases, self.is_installed = pasted, releases, is_installed
         self.answers: list[Answer] = []
         self.shown = symptoms.shown(pasted)
-        self.changes = {each: changes.describe_cause(each, pasted, releases) for each in changes.in_error(pasted)}
+        self.changes = changes.describe_causes(pasted, releases, is_default=is_default)
         self.names = {
             each: names.describe_complaint(each, releases, is_default=is_default)
             for each in dict.fromkeys(errors.complaints(pasted))

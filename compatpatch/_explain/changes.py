@@ -9,45 +9,64 @@ from .._census import digests
 from .._census.index import census, expand, release_key
 from .._census.messages import raisers
 from .._census.releases import in_words
-from ..patches._census.bugs import BUGS
-from ..patches._census.builds import BUILDS, SYMBOL
-from ..patches._census.changes import CHANGES, Change
-from ..patches._census.checks import CHECKS
-from ..patches._census.limits import LIMITS
+from ..patches._census.causes import Change
+from ..patches._census.causes.builds import SYMBOL
+from ..patches._census.causes.table import CAUSES
 from ..patches._stacks import BASE
-from . import TURN_ON, Answer, labelled, patches
+from . import ASSUMING, TURN_ON, Answer, labelled, patches
 from .pasted import Pasted
 
 
-def in_error(pasted: Pasted) -> list[Change]:
+def _in_error(pasted: Pasted) -> list[Change]:
     """Of several with one title, the first."""
-    frames, last_frame = (text.replace("\\", "/") for text in (pasted.frames, pasted.last_frame))
+    frames = pasted.frames.replace("\\", "/")
     found: dict[str, Change] = {}
-    for change in (*BUGS, *LIMITS, *CHECKS, *CHANGES, *BUILDS):
-        is_there = re.search(change.last_frame, last_frame) and (not frames or change.raised_in in frames)
+    for change in CAUSES:
+        is_there = _is_at(change, pasted) and (not frames or change.raised_in in frames)
         if is_there and re.search(change.errors, pasted.message, re.IGNORECASE):
             found.setdefault(change.title, change)
     return list(found.values())
 
 
-def describe_cause(change: Change, pasted: Pasted, releases: Mapping[str, str]) -> Answer:
-    answer = describe(change, releases)
-    answer = answer._replace(facts=[answer.facts[0], *_symbol(pasted, releases[BASE]), *answer.facts[1:]])
-    if change.releases and releases[BASE] not in _listed(change.releases):
-        held = raisers(pasted.message)
-        if held is None or not set(held.releases) <= set(_listed(change.releases)):
-            return answer.as_guess(f"that the error comes from another release than {BASE} {releases[BASE]}.")
-        here = ("Here", f"{BASE} {releases[BASE]} lacks this message, so the error comes from another release.")
-        answer = answer._replace(facts=[answer.facts[0], here, *answer.facts[1:]])
+def _is_at(change: Change, pasted: Pasted) -> bool:
+    """A fault of torch's may also show in the compiler's own last frame, or in a report's words for a traceback."""
+    others = [pasted.compilers_frame, "" if pasted.frames else pasted.message] if change.releases else []
+    return any(re.search(change.last_frame, text.replace("\\", "/")) for text in (pasted.last_frame, *others))
+
+
+def describe_causes(pasted: Pasted, releases: Mapping[str, str], *, is_default: bool) -> dict[Change, Answer]:
+    """`is_default` says that nobody chose the release, so that the error may come from any."""
+    release, answers = releases[BASE], {}
+    for change in _in_error(pasted):
+        answer, doubt = describe(change, releases), _doubt(change, pasted)
+        facts = [answer.facts[0], *_symbol(pasted, release), *answer.facts[1:]]
+        if change.releases and release not in _listed(change.releases):
+            held = raisers(pasted.message)
+            if held and set(held.releases) <= set(_listed(change.releases)):
+                facts.insert(
+                    1, ("Here", f"{BASE} {release} lacks this message, so the error comes from another release.")
+                )
+            elif is_default:
+                facts.insert(0, (ASSUMING, f"that the error comes from {in_words(BASE, _listed(change.releases))}."))
+            elif doubt:
+                continue  # one guess upon another
+            else:
+                doubt = f"that the error comes from another release than {BASE} {release}."
+        answer = answer._replace(facts=facts)
+        answers[change] = answer.as_guess(doubt) if doubt else answer
+    return answers
+
+
+def _doubt(change: Change, pasted: Pasted) -> str:
     # A report may name the module in its own words, in place of a traceback.
     is_named = change.raised_in.endswith(".py") and change.raised_in.removesuffix(".py") in pasted.message
     if change.raised_in and not pasted.frames and not is_named:
-        return answer.as_guess(f"that the error's traceback shows {change.raised_in}.")
-    return answer.as_guess(change.assumes) if change.assumes else answer
+        return f"that the error's traceback shows {change.raised_in}."
+    return change.assumes
 
 
 def named(words: Set[str]) -> list[Change]:
-    return [change for change in CHANGES if not words.isdisjoint(change.names.split())]
+    return [change for change in CAUSES if not words.isdisjoint(change.names.split())]
 
 
 def describe(change: Change, releases: Mapping[str, str]) -> Answer:

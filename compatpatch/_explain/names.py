@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from .._census.drift import COVERED, MISSING, PRESENT, Drift, Use, Verdict, drift_of, kind_of, newest_spelling
 from .._census.lent import loans
 from .._census.releases import in_words
-from ..patches._census.changes import SAVED
+from ..patches._census.causes.changes import SAVED
 from ..patches._census.spellings import DEPRECATED
 from . import ASSUMING, TURN_ON, Answer, labelled, search
 from .errors import Complaint

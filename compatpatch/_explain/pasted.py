@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from ..patches._census.spellings import LAUNCHER
+from ..patches._census.spellings import LAUNCHER, QUOTES_FRAMES
 
 _LAST_CHARACTERS = 200_000  # of a long log, the end holds the error
 _LONG_WORD = re.compile(
@@ -27,7 +27,7 @@ _LEAD = re.compile(rf"^(.{{1,200}}?)(?:{re.escape(_START)}|  File '.{{1,500}}', 
 _MOST_LEADS = 8
 _FRAME = re.compile(
     r"^([ \t]*)File '(?P<python>.{1,500})', line \d+(?:, in \S+)?[ \t]*(?:\n\1[ \t]+(?![\w.]+Error: )\S.*)*$"
-    r"|^(?P<pytest>\S{1,500}\.py):\d+: in \S+(?:\n {4}.*)*$"
+    r"|^[ \t]*(?P<pytest>\S{1,500}\.py):\d+(?:: in \S+|,? (?:in )?\w+)(?:\n {4}(?![ \w.]+Error: ).*)*$"
     r"|^(?:File (?P<ipython>\S{1,500}\.py):\d+|Cell In ?\[\d+\]).*(?:\n(?:-*> *| +)[\d(].*)*$"
     r"|^\u2502 (?P<rich>\S{1,500}\.py):\d+ in .*(?:\n\u2502(?! \S+\.py:).*)*$",
     re.MULTILINE,
@@ -63,6 +63,8 @@ class Pasted(NamedTuple):
     """That of the last frame, with forward slashes."""
     cut_off_at: str = ""
     """The code of the last frame, if no exception follows it."""
+    compilers_frame: str = ""
+    """The last before those that the compiler quotes in its message."""
 
     def was_raised_in_a_library(self) -> bool:
         return bool(re.search(r"/(site|dist)-packages/", self.last_file))
@@ -114,12 +116,15 @@ def _split(text: str) -> Pasted:
     last = next((frame for frame in reversed(frames) if not LAUNCHER.search(frame[0])), None)
     file = next(filter(None, last.groupdict().values()), "") if last else ""
     code = _cut_off_code(last) if last else ""
+    quoting = QUOTES_FRAMES.search(text)
+    own = [frame[0] for frame in frames if quoting and frame.start() < quoting.start()]
     return Pasted(
         lines + _error_raised_by(code),
         "\n".join(frame[0] for frame in frames),
         last[0] if last else "",
         file.replace("\\", "/"),
         code,
+        own[-1] if own else "",
     )
 
 

@@ -37,5 +37,5 @@ PASSES_ON = re.compile(r"/_(dispatch|sharding_prop)\.py")
 DECLARATIONS = "torchgen/packaged/ATen/native/native_functions.yaml"
 """It lists each operator's kernels, for the backends of every platform."""
 NO_KERNEL = re.compile(
-    r"'(?P<operator>\w+::[\w.]+)' (is not current\w* implemented for the|with arguments from the) '?(?P<backend>\w+)"
+    r"'(?P<operator>\w+::[\w.]+)' (is )?(not current\w* implemented for|with arguments from) the '?(?P<backend>\w+)"
 )

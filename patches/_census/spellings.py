@@ -33,9 +33,12 @@ BACKPORTS = {
         "device._accelerator.random": "torch.accelerator.random",
         "dtensor._register_sharding": f"{_EXPERIMENTAL}._register_sharding",
         "dtensor.moves._backports.context_parallel": f"{_EXPERIMENTAL}._context_parallel",
+        "dtensor.moves._backports.parallel_utils": "torch.distributed.tensor.parallel._utils",
         "mesh._mesh_layout": "torch.distributed._mesh_layout",
         "names._dtype_abbrs": "torch.utils._dtype_abbrs",
         "names._ordered_set": "torch.utils._ordered_set",
+        "xla._grad_scaler": "torch_xla.amp.grad_scaler",
+        "xla._pjrt": "torch_xla.experimental.pjrt",
     }.items()
 }
 """The modules of ours that stand for torch's. Python's errors give their own names."""
@@ -76,6 +79,8 @@ RAISE_COMMON_ERRORS = ("torch.distributed", "torch.optim")
 LAUNCHER = re.compile(
     r"torch.distributed.(elastic|launch|run\.py)|bin.(torchrun|accelerate)'|accelerate.commands|runpy"
 )
+QUOTES_FRAMES = re.compile(r"from user code:|Original traceback:|Potential framework code culprit|User Stack \(")
+"""After these, the compiler's message shows frames of the code that it was compiling."""
 
 INDUCTOR_OPTIONS = "torch._inductor.config"
 LOAD = ("torch", "load")

@@ -5,7 +5,7 @@ import pytest
 
 import compatpatch
 from compatpatch._cli import main
-from compatpatch._explain import question
+from compatpatch._explain.question import explain as answers_to
 
 
 @pytest.fixture
@@ -288,6 +288,25 @@ def test_an_exceptions_repr_is_no_name(explain):
     assert explain("JSONDecodeError('Extra data', s, end)", code=1).startswith("Not known")
 
 
+def test_the_frames_of_a_fault_in_the_compiler_or_in_a_condensed_report(explain):
+    frame = '  File "/x/{}", line 9, in f\n    {}\n'
+    log = frame.format("torch/_inductor/cudagraph_trees.py", "assert torch._C._is_key_in_tls(name)")
+    log += "AssertionError\n\nfrom user code:\n" + frame.format("train.py", "model(x)")
+    for each in (log, "AssertionError at `assert torch._C._is_key_in_tls(name)`"):
+        assert explain(each).startswith("CUDA graphs in another thread")
+    log = "torch/nn/modules/module.py:2160 _save_to_state_dict\n    x = param.detach()\n"
+    assert "A view of a DTensor" in explain(
+        f"{log}RuntimeError: Cannot set version_counter for inference tensor", torch="2.10"
+    )
+
+
+def test_a_fault_of_some_releases_is_a_guess_only_on_another_that_was_chosen(explain):
+    error = "AttributeError: 'FSDPCommContext' object has no attribute 'all_gather_stream'"
+    assert "Assuming that the error comes from another release" in explain(error, torch="2.9", code=1)
+    answer, *_ = answers_to(error, {"torch": "2.16"}, is_installed=False, is_default=True)
+    assert answer.is_known and answer.facts[0] == ("Assuming", "that the error comes from torch 2.4.")
+
+
 def test_a_changed_default(explain):
     assert "torch 2.8 changed the default of `strict` from True to False" in explain("torch.export.export(strict)")
     assert "torch 2.5 has the old behaviour" in explain("torch.load")
@@ -416,7 +435,7 @@ def test_torchs_own_message_is_dated(explain):
 @pytest.mark.parametrize(
     ("torch", "error", "words"),
     [
-        ("2.8", "torch._grouped_mm is only supported on CUDA devices with compute capability = 9.0", "try torch 2.9"),
+        ("2.8", "Only bf16 high precision output types are supported for grouped gemm", "libtorch_c"),
         ("2.13", "loss_parallel() should be enabled only when the input tensor is", "2.13 is not on record with this"),
         ("2.13", "Expected param's DTensor mesh to be the same mesh passed to fully_shard", "try torch 2.11"),
     ],
@@ -528,7 +547,7 @@ def test_a_name_that_a_library_leaves_undefined(explain):
 @pytest.mark.parametrize(("file", "is_known"), [("site-packages/trainer/plans.py", True), ("train.py", False)])
 def test_an_undefined_name_tells_the_release_if_nothing_else_does(file, is_known):
     log = frame(file, "g()") + "NameError: name 'Replicate' is not defined"
-    (answer,) = question.explain(log, {"torch": "2.16"}, is_installed=False, is_default=True)
+    (answer,) = answers_to(log, {"torch": "2.16"}, is_installed=False, is_default=True)
     assert answer.is_known == is_known and "comes from torch 2.4 or" in answer.facts[-1][1]
 
 

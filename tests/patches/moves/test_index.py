@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import inspect
+import mmap
 import os
 import re
 import subprocess
@@ -14,7 +15,7 @@ import pytest
 
 from compatpatch._census.index import census, expand, index_of
 from compatpatch._cli import main
-from compatpatch.patches._census.bugs import BUGS
+from compatpatch.patches._census.causes.table import BUGS
 from compatpatch.patches._census.spellings import BACKPORTS
 from compatpatch.patches._rows.places import ABSENT, load, peek, split
 
@@ -61,9 +62,14 @@ def test_no_name_that_counts_as_missing_is_there():
 @pytest.mark.parametrize("bug", [bug for bug in BUGS if bug.sign], ids=lambda bug: bug.title)
 def test_a_bug_is_in_the_releases_that_explain_names(bug):
     files, pattern = bug.sign
-    sources = [file.read_text("utf-8") for file in Path(sys.modules[PACKAGE].__path__[0]).glob(files)]
-    is_named = RELEASE in expand(bug.releases, list(census(PACKAGE)))
-    assert sources and any(re.search(pattern, source) for source in sources) == is_named
+    sources = [file for file in Path(sys.modules[PACKAGE].__path__[0]).glob(files) if file.stat().st_size]
+    is_named = RELEASE in expand(bug.releases or f"{bug.since}+", list(census(PACKAGE)))
+    assert sources and any(holds(source, pattern) for source in sources) == is_named
+
+
+def holds(file, pattern):
+    with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return bool(re.search(pattern.encode(), data))
 
 
 @pytest.mark.skipif(PACKAGE != "torch", reason="the same as on torch alone")

@@ -9,13 +9,12 @@ import pytest
 
 from compatpatch._census.index import census, expand
 from compatpatch._explain.question import explain
-from compatpatch.patches._census.checks import CHECKS
-from compatpatch.patches._census.limits import LIMITS
-from tests.patches.moves import refusals
+from compatpatch.patches._census.causes.table import CHECKS, LIMITS
+from tests.patches.moves.refusals import __main__ as refusals
 from tests.patches.stack import MINOR, only_on
 
 RELEASE = f"2.{MINOR}"
-CHANGES = [*LIMITS, *CHECKS]
+CHANGES = {change.title: change for change in reversed([*LIMITS, *CHECKS])}.values()
 
 pytestmark = [pytest.mark.slow, pytest.mark.unforked, only_on(*census("torch"))]
 
@@ -26,8 +25,8 @@ def is_among(releases):
 
 def test_the_releases_that_refuse_a_call_and_the_patches_that_let_it_run(tmp_path):
     # The earliest releases need that one patch to run FSDP2 on the CPU at all.
-    command = [sys.executable, "-m", "compatpatch", "run", "--", sys.executable, refusals.__file__, tmp_path / "errors"]
-    subprocess.run(command, env={**os.environ, "COMPATPATCH_ONLY": "fsdp.cpu"}, check=True)
+    command = [sys.executable, "-m", "compatpatch", "run", "--", sys.executable, "-m", refusals.__package__]
+    subprocess.run([*command, tmp_path / "errors"], env={**os.environ, "COMPATPATCH_ONLY": "fsdp.cpu"}, check=True)
     errors = json.loads((tmp_path / "errors").read_text())
     found, expected = {}, {}
     for change in CHANGES:

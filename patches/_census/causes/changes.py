@@ -1,37 +1,8 @@
-"""Changes between releases that no name or signature shows, and errors that only look like one. For `explain`."""
+"""Changes between releases that no name or signature shows, and errors that only look like one."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-
-class Change(NamedTuple):
-    title: str
-    errors: str
-    """A pattern for its errors and warnings, in any case, in which every kind of quote is ``'``."""
-    what: str
-    advice: tuple[str, ...]
-    since: str | None = None
-    """The first release with the new behaviour."""
-    names: str = ""
-    """The words under which it is asked about."""
-    raised_in: str = ""
-    """What a traceback's frames must show, since other code gives the same error. Without one, it is a guess."""
-    last_frame: str = ""
-    """A pattern for the file and code of the innermost frame. With it the cause is certain, and without it unlikely."""
-    patches: str = ""
-    """A pattern for the ids of the patches that deal with it."""
-    unpatched: str = ""
-    """The releases on which those patches do not help, as the index writes them."""
-    is_about_others: bool = False
-    """Whether an error of compatpatch's that reads alike is not meant."""
-    assumes: str = ""
-    """Why it is only a guess."""
-    releases: str = ""
-    """Those on which it happens, as the index writes them. On any other, it is only a guess."""
-    sign: tuple[str, str] | None = None
-    """Files of the wheel, and a pattern that they match in just those releases. A test holds each wheel to it."""
-
+from . import Change
 
 # `__getattr__` serves these, so the census does not see them.
 _MATMUL_SETTINGS = {
@@ -46,6 +17,57 @@ _NEWEST_PYTHON = {"3.12": "2.4", "3.13": "2.6", "3.14": "2.10", "3.15": "2.15"}
 """The first release that compiles on each."""
 
 CHANGES = [
+    Change(
+        "The implementation behind `backend='nccl'`",
+        r"Failed to initialize NCCL communicator|NCCL Last Error:|nccl2 requires at least one CUDA device",
+        "From torch 2.15, `nccl` means a new implementation, nccl2. It is reported to choose a rank's GPU by itself, "
+        "which can put two ranks on one. It also gives the usual faults of a network or a driver in new words.",
+        (
+            "Pass `device_id` to `init_process_group`.",
+            "Set TORCH_DIST_USE_NCCL2=0 to see whether the earlier implementation fails too.",
+        ),
+        since="2.15",
+        names="nccl2 TORCH_DIST_USE_NCCL2",
+    ),
+    Change(
+        "A parameter that is sharded twice over the same ranks",
+        r"Cannot concatenate overlapping meshes|Invalid mesh_dim_names \((?P<dim>'\w+'), (?P=dim)\)",
+        "`fully_shard` met a parameter that is a DTensor on its mesh already. Either a module that two parents share "
+        "was sharded under both, or tensor parallelism has the same dimension. No release takes that.",
+        ("Shard a shared module once, on its own, before its parents. Give each kind of parallelism its dimension.",),
+        last_frame=r"device_mesh\.py",
+        raised_in="_fsdp_param.py",
+    ),
+    Change(
+        "A pipeline's inputs change their shape",
+        r"Mismatch in shape: grad_output",
+        "A stage keeps the shapes of its first microbatch, and sizes its buffers by them. From torch 2.12 it no "
+        "longer checks the later ones, so the error comes in the backward pass.",
+        ("Pad the batches to one shape, make their size a multiple of the microbatches, or make new stages.",),
+        since="2.12",
+        raised_in="pipelining/_backward.py",
+    ),
+    Change(
+        "An optimiser's saved state lacks a trainable parameter",
+        r"float\(\) argument must be a string or a real number, not 'dict'",
+        "An optimiser keeps no state for a parameter that has had no gradient. With `flatten_optimizer_state_dict`, "
+        "torch 2.10 to 2.15 put empty dicts in its place.",
+        ("Or freeze the parameter.",),
+        releases="2.10-2.15",
+        last_frame=r"(?s)in __setstate__.*'step'",
+        raised_in="_load_optim_state_dict",
+        patches="checkpoint.unused-parameters",
+    ),
+    Change(
+        "ShardedGradScaler with a fused optimiser",
+        r"output with shape \[\] doesn't match the broadcast shape \[1\]",
+        "The two do not work together on any release. transformers makes the fused AdamW its default from torch 2.8, "
+        "so FSDP1 in float16 starts to fail there.",
+        ("Pass `fused=False`, which is `optim='adamw_torch'` in transformers, or train in bfloat16.",),
+        since="2.8",
+        last_frame=r"in _fused_adam",
+        raised_in="grad_scaler.py",
+    ),
     *(
         Change(
             f"torch.compile on Python {python}",

@@ -1,24 +1,12 @@
-"""Faults and refusals of only some releases, which no patch corrects and no small program shows. For `explain`."""
+"""Faults and refusals of some releases' distributed code, which need a GPU or several ranks to show."""
 
 from __future__ import annotations
 
-from .changes import Change
+from . import Change, worded
+from .limits import STRIDED
 
 _FSDP_PARAM = "distributed/**/_fsdp_param.py"
-_NO_FLEX_KERNEL = Change(
-    "Compiled flex_attention finds no kernel",
-    r"NoValidChoicesError",
-    "On torch 2.6, the default mode is reported to find no kernel for shapes that torch 2.5 compiles.",
-    ("Or compile with `dynamic=False, mode='max-autotune-no-cudagraphs'`.",),
-    releases="2.6",
-)
 _UNBIND = "Or leave `device_id` out of `init_process_group`, so that the mesh makes its groups with `new_group`."
-
-
-def _worded(title: str, words: str, files: str, releases: str, what: str, otherwise: str) -> Change:
-    """A refusal that needs a GPU or several ranks, and so is known by the message that just these releases have."""
-    return Change(title, words, what, (otherwise,), releases=releases, sign=(files, words))
-
 
 BUGS = [
     Change(
@@ -103,23 +91,6 @@ BUGS = [
         sign=("distributed/pipelining/schedules.py", r"fork_rng\(devices=devices\)"),
     ),
     Change(
-        "torch.ao.quantization on Python 3.14",
-        r"'typing\.Union' object has no attribute '__module__'",
-        "The package sets an attribute on a `Union` as it is imported, which Python 3.14 refuses.",
-        ("Or use an older Python.",),
-        releases="2.4-2.8",
-        raised_in="quantization",
-        sign=("ao/quantization/__init__.py", r"(?m)^ObserverOrFakeQuantize\.__module__"),
-    ),
-    Change(
-        "Inductor's cache on Windows",
-        r"\[WinError 183\].{0,400}torchinductor",
-        "Inductor renames a file onto one that exists, which Windows refuses.",
-        (),
-        releases="2.4-2.5",
-        sign=("_inductor/codecache.py", r"(?s)\A(?!.*except FileExistsError)"),
-    ),
-    Change(
         "`pipeline` traces a model that calls a module twice",
         r"AssertionError",
         "The tracer demands the same graph of each call, which a shared rotary embedding or activation may not give.",
@@ -128,23 +99,7 @@ BUGS = [
         last_frame=r"assert graph_dump\(x\.graph\)",
         sign=("export/unflatten.py", r"assert graph_dump\(x\.graph\)"),
     ),
-    _worded(
-        "Heads whose size is no power of 2 in flex_attention",
-        "non power of 2 embedding dimension are not supported",
-        "nn/attention/*.py",
-        "2.5-2.7",
-        "The kernels of these releases take few other sizes.",
-        "Or pad the heads with zeros, and pass the `scale` of their true size.",
-    ),
-    _worded(
-        "Strided inputs of compiled flex_attention",
-        "(Query|Key|Value) must be contiguous in the last dimension",
-        "_inductor/kernel/**/*.py",
-        "2.5-2.6",
-        "The kernels of these releases need a stride of 1 along the heads' last dimension.",
-        "Or call `contiguous()` on the query, the key and the value.",
-    ),
-    _worded(
+    worded(
         "Uneven shards of a tensor subclass under FSDP2",
         "all-gather extensions require even sharding",
         _FSDP_PARAM,
@@ -152,7 +107,7 @@ BUGS = [
         "A subclass that gathers itself, such as float8 or NF4 weights, must divide among the ranks.",
         "Or choose a number of ranks that divides its first dimension.",
     ),
-    _worded(
+    worded(
         "Context parallelism without gradients",
         "compute_log_sumexp must be set",
         "distributed/**/*attention.py",
@@ -160,7 +115,7 @@ BUGS = [
         "The memory-efficient kernel gives what ring attention needs only if an input requires a gradient.",
         "Or choose the flash kernel with `sdpa_kernel`.",
     ),
-    _worded(
+    worded(
         "`split_group` without a bound device",
         "No device associated with the default pg",
         "distributed/distributed_c10d.py",
@@ -168,7 +123,7 @@ BUGS = [
         "`split_group` needs a default group that is bound to an accelerator, even to split gloo's.",
         "Or give `init_process_group` a `device_id`, or use `new_group`.",
     ),
-    _worded(
+    worded(
         "A different DTensor seed on each rank",
         "but received different seed values on ranks",
         "distributed/*tensor/*random.py",
@@ -176,7 +131,7 @@ BUGS = [
         "DTensor's `manual_seed` compares the seeds of all ranks, even those outside its mesh, such as other stages.",
         "Or give every rank the same seed.",
     ),
-    _worded(
+    worded(
         "FSDP2 offloads parameters that are on the accelerator",
         "FSDP parameters should be materialized on CPU",
         "distributed/**/_fsdp_param_group.py",
@@ -185,7 +140,7 @@ BUGS = [
         "is moved, or made real, after `fully_shard`.",
         "Call `to_empty(device='cpu')` or load a state on the CPU, and move only the buffers to the accelerator.",
     ),
-    _worded(
+    worded(
         "`from_local` checks shards of different shapes",
         "Inconsistent tensor metadata",
         "distributed/*tensor/_collective_utils.py",
@@ -194,7 +149,7 @@ BUGS = [
         "unless those of the whole are given.",
         "For uneven shards, pass the whole tensor's `shape` and `stride`.",
     ),
-    _worded(
+    worded(
         "A pipeline's stage that feeds a later one than the next",
         "only supports adjacent-stage",
         "distributed/pipelining/schedules.py",
@@ -202,7 +157,7 @@ BUGS = [
         "These schedules exchange tensors only between neighbours, which earlier releases did not check.",
         "Pass the tensor through each stage in between, or split the model elsewhere.",
     ),
-    _worded(
+    worded(
         "Context parallelism over attention that is not causal",
         "Load balancing requires .is_causal=True",
         "distributed/**/*attention.py",
@@ -210,61 +165,128 @@ BUGS = [
         "By default, ring attention reorders the sequence to balance a causal mask's work, and refuses other masks.",
         "Set `_cp_options.enable_load_balance = False`, from `torch.distributed.tensor.experimental._attention`.",
     ),
-    # The Linux wheels' files do not show these, so their releases are as users report them.
-    Change(
-        "Inductor's launcher on Windows",
-        r"Python int too large to convert to C long",
-        "From torch 2.8 Inductor launches Triton's kernels itself. On Windows, that is reported to overflow.",
-        ("Set TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER=0.",),
-        since="2.8",
-        raised_in="torch/_inductor",
+    STRIDED._replace(
+        errors="AssertionError",
+        last_frame=r"(?s)in all_gather_tensor.*assert self\.is_contiguous",
     ),
-    _NO_FLEX_KERNEL._replace(
-        errors=r"NoValidChoicesError.{0,2000}flex_attention|flex.attention.{0,2000}NoValidChoices"
-    ),
-    _NO_FLEX_KERNEL._replace(raised_in="flex_attention"),
     Change(
-        "Attention by cuDNN",
-        r"No execution plans support the graph",
-        "torch 2.5.0 is reported to choose cuDNN for `scaled_dot_product_attention` where cuDNN cannot run it.",
-        ("Or move to torch 2.5.1, or call `torch.backends.cuda.enable_cudnn_sdp(False)`.",),
+        "A checkpoint of a group without rank 0",
+        r"Global rank 0 is not part of group",
+        "`torch.distributed.checkpoint` takes the coordinator's rank in the group for a global one.",
+        ("Or save and load with a group that holds rank 0.",),
+        releases="2.4-2.7",
+        raised_in="checkpoint/utils.py",
+        sign=("distributed/checkpoint/utils.py", r"src=self\.coordinator_rank"),
+    ),
+    Change(
+        "A checkpoint whose metadata cannot be read",
+        r"AssertionError",
+        "On torch 2.9 this error stands for any failure to read `.metadata`: a wrong path, an unfinished save, or a "
+        "file that another release wrote.",
+        ("Call `FileSystemReader(path).read_metadata()` to see the real error.",),
+        releases="2.9",
+        last_frame=r"(?s)state_dict_loader\.py.*assert metadata is not None",
+        sign=("distributed/checkpoint/state_dict_loader.py", r"assert metadata is not None"),
+    ),
+    Change(
+        "Consolidating safetensors of integers",
+        r"torch\.finfo\(\) requires a floating point input type",
+        "The consolidation takes every tensor for a floating one, which a counter or a quantised weight is not.",
+        ("Or save such tensors apart, or without `enable_consolidation`.",),
+        patches="checkpoint.hf-consolidation",
+        releases="2.9+",
+        raised_in="_consolidate_hf_safetensors.py",
+        sign=("distributed/checkpoint/*.py", r"torch\.finfo\(_getdtype"),
+    ),
+    Change(
+        "A view of uneven shards",
+        r"shape '\[[\d, ]+\]' is invalid for input of size",
+        "DTensor works out a shard's new shape as if the dimension divided among the ranks. Later releases refuse it.",
+        ("On any release, redistribute to `Replicate()` before the view, or pad the dimension.",),
+        releases="2.4-2.7",
+        last_frame=r"torch/_ops\.py",
+        raised_in="tensor/_dispatch.py",
+        patches="sharding.uneven-shards",
+        sign=("distributed/*tensor/**/*view_ops.py", r"(?s)\A(?!.*strict_view)"),
+    ),
+    Change(
+        "FSDP2 and tensor parallelism on meshes that cannot be joined",
+        r"Cannot concatenate DeviceMeshes derived from different device mesh",
+        "`fully_shard` joins its mesh to that of a DTensor parameter, so both must come from one grid of ranks. "
+        "Meshes from `from_group` do not. Earlier releases ask for the same parent mesh.",
+        ("Make one mesh with named dimensions, and give its slices to both.",),
+        releases="2.10+",
+        sign=("distributed/device_mesh.py", "Cannot concatenate DeviceMeshes derived"),
+    ),
+    Change(
+        "FSDP1 without an accelerator",
+        r"FSDP needs a non-CPU accelerator device",
+        "FSDP1 looks for an accelerator if the model is on the CPU and no `device_id` is given. torch 2.4 took CUDA.",
+        ("Check that torch sees the GPU. To run on the CPU, pass `device_id=torch.device('cpu')`.",),
+        releases="2.5+",
+        sign=("distributed/fsdp/_init_utils.py", "FSDP needs a non-CPU accelerator device"),
+    ),
+    Change(
+        "FSDP2 offloads parameters that were loaded onto the accelerator",
+        r"attempting to assign a gradient with device type 'cpu' to a tensor with device type 'cuda'",
+        "With `CPUOffloadPolicy` the shards belong on the CPU. These releases do not check, and are reported to fail "
+        "in the backward pass.",
+        ("On any release, call `to_empty(device='cpu')` or load a state on the CPU.",),
+        releases="2.4-2.5",
+        raised_in="_fsdp_collectives.py",
+        sign=("distributed/**/_fsdp_param_group.py", r"(?s)\A(?!.*should be materialized on CPU)"),
+    ),
+    Change(
+        "An FSDP2 module returns a view",
+        r"FSDP2-wrapped module .{0,200}returned a view tensor",
+        "Only the warning is new. On every release, a change of that view in place drops the hook that gathers the "
+        "parameters for the backward pass.",
+        ("If nothing changes the output in place, ignore it. Otherwise write `x = x + y`, or clone the output.",),
+        releases="2.13+",
+        sign=("distributed/**/_fsdp_state.py", "returned a view tensor"),
+    ),
+    Change(
+        "A stage's input that gets no gradient",
+        r"has gradients None and is expecting to send gradients",
+        "A stage must send back a gradient for every tensor that it received, even a mask or one that it did not use. "
+        "On torch 2.12, the output of a frozen stage fails too.",
+        ("Or pass such a tensor to each stage's `step` as a keyword, and not from stage to stage.",),
+        releases="2.4-2.12",
+        sign=("distributed/pipelining/stage.py", r"and is expecting to send gradients"),
+    ),
+    Change(
+        "Integers between a pipeline's stages",
+        r"only Tensors of floating point (and complex )?dtype can require gradients",
+        "A stage asks for the gradient of every tensor that it receives, even of positions or a mask.",
+        ("Or pass such a tensor to each stage's `step` as a keyword, and not from stage to stage.",),
+        releases="2.4-2.12",
+        last_frame=r"pipelining/stage\.py",
+        sign=("distributed/pipelining/stage.py", r"(if self\.has_backward:\s+|\ba\.)buffer\.requires_grad_\(True"),
+    ),
+    Change(
+        "Context parallelism over inputs that are not sharded by sequence",
+        r"inputs need to be redistributed",
+        "Attention now demands a query, key and value that are sharded along the sequence. Earlier releases also "
+        "took shards of the heads, which hid a wrong `seq_dim`.",
+        ("Name the dimension that is the sequence where the tensors are wrapped, before any transpose.",),
+        releases="2.14+",
+        sign=("distributed/*tensor/experimental/**/*.py", r"register_single_dim_strategy"),
+    ),
+    Change(
+        "The store cannot print an address",
+        r"failed to format addr, unknown family",
+        "torch 2.5 raises while it words a socket's address for its log, and the connection is reported to fail.",
+        (),
         releases="2.5",
+        sign=("lib/libtorch_cpu.so", r"failed to format addr, unknown family"),
     ),
     Change(
-        "fbgemm.dll on Windows",
-        r"fbgemm\.dll",
-        "torch 2.4.0 is reported to need `libomp140.x86_64.dll`, which its wheel leaves out.",
-        ("Or move to torch 2.4.1.",),
-        releases="2.4",
-    ),
-    Change(
-        "torch's libraries do not start on Windows",
-        r"WinError 1114.{0,400}(c10|torch_python)\.dll",
-        "From torch 2.9, they are reported to fail beside an old Visual C++ runtime, such as the one that PyQt loads.",
-        ("Import torch first, and install the newest Visual C++ Redistributable. Or move to torch 2.8.",),
-        since="2.9",
-    ),
-    Change(
-        "gloo on Windows",
-        r"makeDeviceFor\w+\(\): unsupported gloo device",
-        "The Windows wheels of torch 2.8, and the nightlies before it, are reported to lack gloo's transport.",
-        ("Or move to torch 2.7.1, or run one process without a process group.",),
-        releases="2.8",
-    ),
-    Change(
-        "cuBLAS is loaded with the system's cuBLASLt",
-        r"CUBLAS_STATUS_INVALID_VALUE when calling '?cublas(S?Gemm|Lt)",
-        "If the system has a CUDA of another version, torch is reported to mix its libraries with the wheel's. Then "
-        "even the smallest product fails.",
-        ("Or take the system's CUDA out of LD_LIBRARY_PATH, or install the `nvidia-cublas` of the system's version.",),
-        releases="2.9-2.10",
-    ),
-    Change(
-        "Inductor's graph partitions",
-        r"AssertionError: type\(self\)=<class 'torch\._inductor\.scheduler\.Scheduler'>",
-        "From torch 2.9 Inductor partitions its graphs by default, which is reported to fail on the CPU.",
-        ("Set TORCHINDUCTOR_GRAPH_PARTITION=0, or move to torch 2.8.",),
-        since="2.9",
-        raised_in="_codegen_partitions",
+        "A stand-in for a process group",
+        r"Expecting a ProcessGroup, but got a",
+        "From torch 2.6, `barrier` and the collectives of objects refuse a group that is not a ProcessGroup or gloo's "
+        "backend. Earlier releases warned.",
+        ("Call the stand-in's own method, or make a real group of one rank.",),
+        releases="2.6+",
+        sign=("distributed/distributed_c10d.py", "Expecting a ProcessGroup, but got"),
     ),
 ]

@@ -1,118 +1,18 @@
-"""What earlier releases refuse or fail on, and a later one runs. For `explain`. A test runs a program for each."""
+"""What earlier releases of DTensor, meshes, collectives, checkpoints and pipelines refuse, and a later one runs."""
 
 from __future__ import annotations
 
-from .changes import Change
+from . import Change
+
+STRIDED = Change(
+    "A functional all-gather of a strided tensor",
+    r"Tensor must be contiguous for all_gather_tensor",
+    "`all_gather_tensor` takes only a contiguous tensor.",
+    ("Or call `contiguous()` first.",),
+    releases="2.4-2.11",
+)
 
 LIMITS = [
-    Change(
-        "`fully_shard` of a list of modules",
-        r"'list' object has no attribute '__dict__'",
-        "torch 2.4 shards one module in each call.",
-        ("Or call it on each module.",),
-        releases="2.4",
-        patches="fsdp.keywords",
-        raised_in="_composable",
-    ),
-    Change(
-        "fully_shard(reshard_after_forward=None)",
-        r"reshard_after_forward should be a bool or an int.{0,80}not None",
-        "None, which keeps only the root gathered, came with torch 2.8.",
-        ("Or leave the keyword out, which has that meaning on every release.",),
-        releases="2.4-2.7",
-        patches="fsdp.keywords",
-    ),
-    Change(
-        "FSDP2 over uneven tensor-parallel shards",
-        r"FSDP\+TP sharding does not support uneven sharding",
-        "A parameter that both shard along its first dimension must divide among all their ranks.",
-        ("Or pad that dimension, which is often the vocabulary, to a multiple of the ranks.",),
-        releases="2.5-2.7",
-    ),
-    Change(
-        "Hybrid sharding with tensor parallelism",
-        r"Using TP with HSDP is not supported",
-        "`fully_shard` takes a DTensor parameter only on a mesh of one dimension.",
-        ("Or shard over all the data-parallel ranks, without replicas.",),
-        releases="2.4",
-    ),
-    Change(
-        "FSDP2 over a parameter on two model-parallel dimensions",
-        r"FSDP only supports 1D TP",
-        "`fully_shard` takes a DTensor of one dimension only, so experts cannot be tensor-parallel as well.",
-        ("Or shard each parameter along one model-parallel dimension.",),
-        releases="2.4-2.8",
-        patches="fsdp.keywords",
-        unpatched="2.4",
-    ),
-    Change(
-        "FSDP2 and tensor parallelism on meshes of different origins",
-        r"FSDP requires the DP and .{0,30}mesh to have the same parent mesh",
-        "The mesh of `fully_shard` and that of a DTensor parameter must be slices of one mesh. A mesh from another "
-        "call of `init_device_mesh`, such as one that a library made while it loaded the model, is not.",
-        ("On any release, make one mesh with named dimensions, and give its slices to both.",),
-        releases="2.4-2.9",
-    ),
-    Change(
-        "FSDP2 on a subclass of ModuleList or ModuleDict",
-        r"does not support containers that do not implement forward: (?!Module(List|Dict)\()",
-        "`fully_shard` refuses every subclass of these, even one that has a `forward`.",
-        ("Or shard its children, and the module that holds it.",),
-        releases="2.4-2.11",
-    ),
-    Change(
-        "FSDP2 misses the backward pass of a module that returns a dataclass",
-        r"setStorage: sizes .{0,200}storage of size 0|its data is not allocated yet",
-        "FSDP2 frees a module's parameters after its forward pass, and gathers them again when a gradient reaches an "
-        "output. It does not look for outputs inside a dataclass.",
-        (
-            "Or return tensors, tuples or dicts.",
-            "On any release, do not change a sharded module's output in place, or use its weights outside its call.",
-        ),
-        releases="2.4-2.11",
-        assumes="that the program uses FSDP2. Any use of a freed parameter gives this error.",
-    ),
-    Change(
-        "FSDP2 does not cast a module's inputs when they are recomputed",
-        r"Recomputed values for the following tensors have different metadata"
-        r".{0,400}saved metadata: [^}]{0,150}float16[^}]{0,80}} recomputed metadata: [^}]{0,150}float32",
-        "A cast of the forward pass was skipped in the recomputation. FSDP2 skips those of its `param_dtype` if the "
-        "checkpoint is outside the sharded module.",
-        (
-            "Or apply `checkpoint_wrapper` first and `fully_shard` to the result, or cast the inputs yourself.",
-            "Without FSDP2, look for a cast that a hook makes, or that is made only once.",
-        ),
-        releases="2.4-2.12",
-    ),
-    Change(
-        "FSDP2 trains a parameter that was frozen at the first step",
-        r"attempting to assign a gradient with dtype '\S*(BFloat16|Half)' to a tensor with \w*dtype 'float'",
-        "FSDP2 notes the dtype of the trainable parameters once. If all were frozen then, it later leaves their "
-        "gradients in the dtype of the reduction.",
-        (
-            "Or freeze the parameters after the first forward pass, or keep them in the `param_dtype`.",
-            "If none was frozen, look for a change of their dtype after `fully_shard`.",
-        ),
-        releases="2.8-2.13",
-        raised_in="_fsdp_collectives.py",
-    ),
-    Change(
-        "Nested FSDP2 groups that are recomputed twice",
-        r"got mixed torch\.Tensor and DTensor",
-        "The forward pass ran, but a parameter is sharded again in the recomputation. With two forward passes before "
-        "one backward pass, FSDP2 does not gather the inner group of a checkpointed block again.",
-        ("Or shard the block in one call, or run the backward pass after each forward pass.",),
-        releases="2.4-2.10",
-        raised_in="recompute_fn",
-    ),
-    Change(
-        "`torch.func` through FSDP2",
-        r"Cannot access storage of TensorWrapper",
-        "FSDP2's hooks do not work under transforms such as `torch.func.jvp`.",
-        ("Or apply the transform to a model that is not sharded.",),
-        releases="2.4-2.12",
-        raised_in="fsdp",
-    ),
     Change(
         "A slice of a slice of a mesh",
         r"Cannot create a submesh from a submesh",
@@ -178,28 +78,6 @@ LIMITS = [
         releases="2.4-2.8",
         patches="sharding.optimizers",
         raised_in="torch/optim",
-    ),
-    Change(
-        "Compiling DTensors of changing shapes",
-        r"unhashable type: '?(non-nested )?SymInt",
-        "DTensor's caches hash a tensor's shape, which is symbolic once the compiler has seen it change.",
-        ("Or compile with `dynamic=False`. Some operators, such as slices, fail in other words up to torch 2.8.",),
-        releases="2.4-2.5",
-    ),
-    Change(
-        "A compiled backward pass gets a gradient that is still being communicated",
-        r"incorrectly attempted to compile the backward with incorrect subclass metadata",
-        "The compiler assumes that each gradient has the class of its output, and cannot convert an "
-        "AsyncCollectiveTensor, as tensor parallelism gives.",
-        ("Or compile a larger part, so that the collective is inside it.",),
-        releases="2.4-2.5",
-    ),
-    Change(
-        "A mesh's methods under the compiler",
-        r"call_method DeviceMeshVariable\(\) get_local_rank",
-        "The compiler cannot trace this method of a mesh.",
-        ("Or read the value outside the compiled function.",),
-        releases="2.4-2.8",
     ),
     Change(
         "Loading a full state without a broadcast",
@@ -327,66 +205,90 @@ LIMITS = [
         releases="2.4-2.11",
     ),
     Change(
-        "Named parameters for an optimiser",
-        r"can only optimize Tensors, but one of the params is tuple",
-        "An optimiser takes the pairs of `named_parameters()` from torch 2.6.",
-        ("Or pass `parameters()`.",),
-        releases="2.4-2.5",
+        "An optimiser's nested state in a flat state dict",
+        r"Flattening optimizer state_dict only supports tensor, int, float states now\. Type is <class 'dict'>",
+        "`flatten_optimizer_state_dict` takes no dict inside a parameter's state.",
+        ("Or leave that option off.",),
+        releases="2.4-2.9",
     ),
     Change(
-        "Indices of 32 bits",
-        r"(gather|scatter\w*)\(\): Expected dtype int64 for index",
-        "`gather` and `scatter` take int32 indices from torch 2.8. No release takes floats.",
-        ("Or convert the indices with `.long()`.",),
+        "A DefaultStager that is used twice",
+        r"KeyError: <class 'type'>",
+        "The stager closes itself after the first save, so the second `async_save` fails.",
+        ("Or make a new `DefaultStager` for each save.",),
+        releases="2.11-2.12",
+        raised_in="_state_dict_stager.py",
+    ),
+    Change(
+        "The ranks of the group None",
+        r"KeyError: None",
+        "`get_process_group_ranks` takes None for the default group from torch 2.8.",
+        ("Or pass `torch.distributed.group.WORLD`.",),
         releases="2.4-2.7",
+        last_frame="in get_process_group_ranks",
     ),
     Change(
-        "Indexing float8 tensors on the CPU",
-        r"'index_cpu' not implemented for 'Float8",
-        "The kernel lacks these dtypes.",
-        ("Or index `tensor.view(torch.uint8)`, and view the result as float8 again.",),
-        releases="2.4-2.9",
-    ),
-    Change(
-        "Autocast on MPS",
-        r"RuntimeError: unsupported scalarType|unsupported autocast device_type 'mps'",
-        "torch 2.4 has no autocast for Apple's GPUs.",
-        ("Or leave out `torch.autocast` on that device.",),
-        releases="2.4",
-    ),
-    Change(
-        "Values of tensors in a whole graph",
-        r"Unsupported: (Unsupported )?Tensor\.(item|tolist)\b|with capture_scalar_outputs=False",
-        "With `fullgraph=True`, the compiler captures `item()` by itself only from torch 2.10.",
-        ("Or set `torch._dynamo.config.capture_scalar_outputs = True`.",),
-        releases="2.4-2.9",
-    ),
-    Change(
-        "Shapes that depend on values in a whole graph",
-        r"Unsupported: dynamic shape operator",
-        "With `fullgraph=True`, the compiler captures `nonzero` and masks by itself only from torch 2.10.",
-        ("Or set `torch._dynamo.config.capture_dynamic_output_shape_ops = True`.",),
-        releases="2.4-2.9",
-    ),
-    Change(
-        "A generator as a context manager under the compiler",
-        r"Unsupported: '(skip function|inline in skipfiles).{0,300}contextlib\.py",
-        "The compiler cannot trace `contextlib.contextmanager`.",
-        ("Or write a class with `__enter__` and `__exit__`, or compile without `fullgraph=True`.",),
+        "A backend that is registered twice",
+        r"c10d backend (creator function )?already exist",
+        "`Backend.register_backend` refuses a name that it knows. Often two libraries register the same backend.",
+        ("Or register it only if `hasattr(torch.distributed.Backend, name.upper())` is false.",),
         releases="2.4-2.6",
     ),
     Change(
-        "Compiling an assignment of another dtype to `.data`",
-        r"method 'set_' of.{0,1000}Could not set tensor of type",
-        "The compiler takes `x.data = y` for `set_`, which keeps the dtype. FSDP1's mixed precision assigns so.",
-        ("Or compile the model's blocks before FSDP wraps them.",),
+        "The gradient of a functional collective that is no sum",
+        r"(all_reduce|reduce_scatter_tensor)(_coalesced)? backward only supports 'sum'( and 'avg')? reductions?, "
+        r"got '(avg|max|min)",
+        "From torch 2.11 these collectives are differentiable, at first only for sums. `all_reduce` takes a mean from "
+        "2.14 and extrema from 2.15, and `reduce_scatter_tensor` takes a mean from 2.16.",
+        ("Or reduce with 'sum' and divide, or detach the input if it needs no gradient.",),
+        releases="2.11-2.15",
+    ),
+    STRIDED,
+    Change(
+        "A ReduceOp in a functional collective",
+        r"\.Red(OpType|uceOp)' object has no attribute 'lower'",
+        "The functional collectives take the reduction only as a string.",
+        ("Or write 'sum' for `ReduceOp.SUM`, which every release takes.",),
+        releases="2.4-2.14",
+    ),
+    Change(
+        "`distribute_tensor` to a Partial placement",
+        r"Trying to distribute tensor with unsupported placements P",
+        "`distribute_tensor` only shards and replicates.",
+        ("Or make each rank's part yourself, and pass it to `DTensor.from_local`.",),
+        releases="2.4-2.9",
+    ),
+    Change(
+        "`local_map` over DTensors of several meshes",
+        r"in local_map has a mismatched device mesh",
+        "All the DTensors of one call must be on one mesh.",
+        ("Or pass `to_local()` of those on another mesh.",),
         releases="2.4-2.8",
     ),
     Change(
-        "The truth value of a compiled module",
-        r"TypeError: \w+ does not support len\(\)",
-        "The wrapper that `torch.compile` returns has `__len__` but no `__bool__`, so `if model:` asks for a length.",
-        ("Or write `if model is not None`, or compile in place with `model.compile()`.",),
-        releases="2.10-2.15",
+        "A slice of a mesh under FakeTensorMode",
+        r"Please convert all Tensors to FakeTensors first",
+        "A mesh keeps its ranks in a real tensor, which these releases slice under the mode.",
+        ("Or take the slices before you enter the mode.",),
+        releases="2.4-2.5",
+        raised_in="device_mesh.py",
+    ),
+    Change(
+        "A stage's input that its output does not depend on",
+        r"differentiated Tensors.{0,30} appears to not have been used in the graph",
+        "torch 2.12 infers the gradients' shapes by a trial backward pass, which demands a gradient for every input.",
+        ("Or do not pass the tensor to that stage, or add `0 * tensor.sum()` to the stage's output.",),
+        releases="2.12",
+        raised_in="_backward_metadata_inference",
+    ),
+    Change(
+        "The backward pass of indexing an inner dimension of a DTensor",
+        r"Expected TupleStrategy, got <class 'list'>"
+        r"|Cannot find device mesh from args for op : aten\.index_put\.default"
+        r"|Sharding propagation failed for \S*aten\.index_put\.default.{0,300}\[None, ",
+        "The gradient of `x[:, index]` is an `index_put` with None among its indices, which the rule does not expect.",
+        ("Or index the local tensor, or slice.",),
+        releases="2.4-2.11",
+        patches="sharding.indexing",
     ),
 ]

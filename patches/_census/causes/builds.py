@@ -1,10 +1,10 @@
-"""Errors of packages that do not fit each other, which no patch removes. For `explain`."""
+"""Errors of packages that do not fit each other, which no patch removes."""
 
 from __future__ import annotations
 
 import re
 
-from .changes import Change
+from . import Change
 
 SYMBOL = r"(?:undefined symbol|Symbol not found(?: in flat namespace)?):? '?_?(_Z\w+|(?:aoti_)?torch_\w+)"
 """As Linux and macOS say it."""

@@ -47,7 +47,7 @@ def describe_causes(pasted: Pasted, releases: Mapping[str, str], *, is_default: 
                     1, ("Here", f"{BASE} {release} lacks this message, so the error comes from another release.")
                 )
             elif is_default:
-                facts.insert(0, (ASSUMING, f"that the error comes from {in_words(BASE, _listed(change.releases))}."))
+                facts.insert(1, (ASSUMING, f"that the error comes from {in_words(BASE, _listed(change.releases))}."))
             elif doubt:
                 continue  # one guess upon another
             else:

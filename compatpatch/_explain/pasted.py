@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
+from itertools import islice
 from typing import NamedTuple
 
 from ..patches._census.spellings import LAUNCHER, QUOTES_FRAMES
 
 _LAST_CHARACTERS = 200_000  # of a long log, the end holds the error
+_COMPILERS_ERROR = re.compile(r"(?<=\d: )(?:fatal )?error: .{0,500}(?:\n.{0,500}){0,2}")
+_MOST_COMPILERS_ERRORS = 5  # but a C++ compiler goes on with pages of warnings
 _LONG_WORD = re.compile(
     r"(?<![\w.])([\w.]{1000})[\w.]+"
 )  # such as a dump of bytes, over which patterns would take minutes
@@ -83,7 +86,9 @@ class Pasted(NamedTuple):
 
 def take_apart(text: str) -> tuple[Pasted, Pasted]:
     """The last error; and what came before it, which is the program's output and the errors that it handled."""
-    text = _LONG_WORD.sub(r"\1", _COLOUR.sub("", text[-_LAST_CHARACTERS:]))
+    first_errors = islice(_COMPILERS_ERROR.finditer(text[:-_LAST_CHARACTERS]), _MOST_COMPILERS_ERRORS)
+    text = "".join([*(f"CompileError: {each[0]}\n" for each in first_errors), text[-_LAST_CHARACTERS:]])
+    text = _LONG_WORD.sub(r"\1", _COLOUR.sub("", text))
     if "\n" not in text.strip() and re.search(r'\\n +File \\?"', text):  # a traceback inside a string
         text = text.replace("\\n", "\n")
     text = _without_prefixes("\n".join(_ESCAPED_QUOTE.sub("'", text.translate(_QUOTES)).splitlines()))

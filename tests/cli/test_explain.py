@@ -304,7 +304,7 @@ def test_a_fault_of_some_releases_is_a_guess_only_on_another_that_was_chosen(exp
     error = "AttributeError: 'FSDPCommContext' object has no attribute 'all_gather_stream'"
     assert "Assuming that the error comes from another release" in explain(error, torch="2.9", code=1)
     answer, *_ = answers_to(error, {"torch": "2.16"}, is_installed=False, is_default=True)
-    assert answer.is_known and answer.facts[0] == ("Assuming", "that the error comes from torch 2.4.")
+    assert answer.is_known and answer.facts[1] == ("Assuming", "that the error comes from torch 2.4.")
 
 
 def test_a_changed_default(explain):
@@ -378,6 +378,11 @@ def test_a_traceback_on_standard_input(explain, monkeypatch, encoding):
     log = "".join(f"[rank{rank}]: {line}\r\n" for rank in (0, 1) for line in lines)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(log.encode(encoding))))
     assert explain() == explain("cannot import name 'fully_shard' from 'torch.distributed.fsdp'")
+
+
+def test_a_compilers_error_before_pages_of_warnings(explain):
+    log = "a.cu:3:7: error: 'optional' is not a member of 'c10'\n" + "b.h:1:1: note: declared here\n" * 10_000
+    assert explain(f"{log}RuntimeError: Error compiling objects").startswith("An extension's source that was written")
 
 
 def test_a_dump_of_bytes_in_a_log(explain):

@@ -117,9 +117,16 @@ BUILDS = [
         since="2.6",
     ),
     Change(
+        "An extension's source that was written for a newer stable interface",
+        r"no (member|type) named '\w+' in (namespace )?'torch::(stable|headeronly)"
+        r"|'(class|struct) torch::stable::\w+' has no member",
+        "`torch::stable` came with torch 2.8, and each release adds to it: `Tensor::layout` is from 2.11.",
+        ("Build against the torch that the extension names, or build an earlier release of the extension.",),
+    ),
+    Change(
         "An extension's source that was written for another torch",
-        r"(is not a member of|in namespace|error: namespace) '(at|c10d?|torch)\b"
-        r"|'(class|struct) (at|c10d?)::.{0,80}has no member"
+        r"(is not a member of|in namespace|error: namespace|no (member|type) named '\w+' in) '(at|c10d?|torch)\b"
+        r"|'(class|struct) (at|c10d?|torch)::.{0,80}has no member"
         r"|fatal error: '?(ATen|c10|THC|torch/(csrc|headeronly))/\S+( file not found|: No such file)",
         "torch's headers change with each release, and are not recorded.",
         ("Build a release of the extension that names your torch, or move to the torch that it names.",),
@@ -141,8 +148,8 @@ BUILDS = [
     ),
     Change(
         "A library's own check of torch's version",
-        rf"\b(requires?(?! grad)|required|needs?|only (supported|available|supports|works)|upgrade|minimum|please "
-        rf"(install|update|use))\b[^.]{{0,80}}{_TORCH}[^.]{{0,40}}?{_RELEASE}"
+        rf"\b(requires?(?! grad)|required(?! from| by sub)|needs?|only (supported|available|supports|works)"
+        rf"|upgrade|minimum|please (install|update|use))\b[^.]{{0,80}}{_TORCH}[^.]{{0,40}}?{_RELEASE}"
         rf"|{_TORCH}(\.\w+)?( version)? ?(>=?|≥)? ?{_RELEASE}\S* (\w+ ){{0,3}}(required|needed)"
         rf"|{_TORCH}( version|\.__version__)? (must|should|needs to|has to) be [^.]{{0,30}}{_RELEASE}"
         rf"|requires? a (newer|later|more recent) (version of )?{_TORCH}|(unsupported|incompatible) {_TORCH} version"
@@ -202,5 +209,20 @@ BUILDS = [
         "torch was used before its import had finished, on any release. Often a file of yours has the name of a module "
         "that torch imports, such as `profile.py`, or an earlier import of torch failed.",
         ("Look in the traceback for a file that is not torch's below one that is, and rename it.",),
+    ),
+    Change(
+        "A CUDA extension on Windows includes compiled_autograd.h",
+        r"compiled_autograd\.h.{0,40}(C2872|'std':? ambiguous)|C2872.{0,60}compiled_autograd\.h",
+        "The header has code that Visual C++ refuses under nvcc. From torch 2.9 it is left out only if `USE_CUDA` "
+        "is defined.",
+        ("Add `-DUSE_CUDA` to nvcc's flags, or include `torch/types.h` in place of `torch/extension.h` in .cu files.",),
+        since="2.9",
+    ),
+    Change(
+        "torch's CMake files need nvToolsExt",
+        r"CUDA::nvToolsExt.{0,200}not found|torch::nvtoolsext' contains|Failed to find nvToolsExt",
+        "They link the old NVTX library, which CUDA 12.9 no longer has, and some earlier toolkits leave out.",
+        ("Or pass `-DUSE_SYSTEM_NVTX=ON` to CMake on torch 2.7, or build with a CUDA that has the library.",),
+        releases="2.4-2.7",
     ),
 ]

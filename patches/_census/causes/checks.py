@@ -376,4 +376,18 @@ CHECKS = [
         releases="2.7+",
         raised_in="optim/adam.py",
     ),
+    Change(
+        "An operator's overload for named tensors",
+        r"has no overload name '(\w*(dimname|names)\w*|using_names)'|\baten\.\w+\.\w*Dimname",
+        "torch 2.13 removed named tensors and their overloads. torchax lists some of them as it is imported.",
+        ("Update the library, or look in `overloads()` first. Or move to torch 2.12.",),
+        releases="2.13+",
+    ),
+    Change(
+        "An `out=` of another shape in a whole graph",
+        r"out variants with resizing on graph inputs|Shape mismatch with out= tensor variant",
+        "The compiler does not resize an `out=` tensor. Before torch 2.6 it did so for one that the function made.",
+        ("Give `out` the result's shape, or use the returned tensor and leave `out=` out.",),
+        releases="2.6+",
+    ),
 ]

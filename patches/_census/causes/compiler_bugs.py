@@ -189,4 +189,35 @@ BUGS = [
         "The compiled kernel for the CPU needs three separate buffers.",
         "Or pass it separate tensors from outside the compiled function.",
     ),
+    Change(
+        "Inductor checks a masked index on the CPU",
+        r"no matching (function for call to|constructor for initialization of)\W+at::vec::[\w:]*VecMask<[^>]*>"
+        r"(::VecMask\((int|bool|long)|')",
+        "The check of an index in a vectorised loop is written as C++ that does not compile. It is reported for the "
+        "rotary embedding of Qwen3-VL.",
+        ("Or set `torch._inductor.config.assert_indirect_indexing = False`.",),
+        releases="2.5-2.11",
+        sign=("_inductor/codegen/cpp.py", r'_get_mask_type\(var\.dtype\)\}\(\{mask\}\)"'),
+    ),
+    Change(
+        "Compiling a Triton kernel whose name starts with two underscores",
+        r"name '_Runner__\w+' is not defined",
+        "From torch 2.9 Inductor calls the kernels inside a class, where Python mangles such a name.",
+        ("Or rename the kernel, or set TORCHINDUCTOR_GRAPH_PARTITION=0.",),
+        releases="2.9-2.12",
+        sign=(
+            "_inductor/codegen/wrapper.py",
+            r'(?s)\A(?!.*name\.startswith\("__"\)).*is_using_cudagraph_partition',
+        ),
+    ),
+    Change(
+        "Compiling a float8 product with only one scale that is a scalar",
+        r"AssertionError|assert len\(scale_a",
+        "Inductor's template for `_scaled_mm` refuses a scale without dimensions beside one that has some. Whether "
+        "the template is used depends on the GPU and the mode.",
+        ("Or give both scales the same number of dimensions.",),
+        releases="2.8-2.13",
+        last_frame=r"assert len\(scale_a\.get_size\(\)\) == len\(scale_b",
+        sign=("_inductor/**/*.py", r"assert len\(scale_a\.get_size\(\)\) == len\(scale_b"),
+    ),
 ]

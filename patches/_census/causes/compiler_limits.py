@@ -262,4 +262,35 @@ LIMITS = [
         ("Or write `if model is not None`, or compile in place with `model.compile()`.",),
         releases="2.10-2.15",
     ),
+    Change(
+        "The compiler's error is sent to another process",
+        r"(BackendCompilerFailed|InductorError)\.__init__\(\) missing \d required positional argument"
+        r"|missing 1 required positional argument: 'inner_exception'",
+        "Compiling failed in a worker, as under Ray, and the exception cannot be unpickled. That hides the real error.",
+        ("Or look for the first error in the worker's own log.",),
+        releases="2.4-2.6",
+    ),
+    Change(
+        "TransformerEncoder's fast path in a whole graph",
+        r"unsupported operator: aten\._transformer_encoder_layer_fwd",
+        "In evaluation without gradients, the layer calls one fused operator, which the compiler cannot trace.",
+        ("Or call `torch.backends.mha.set_fastpath_enabled(False)` first.",),
+        releases="2.4-2.12",
+    ),
+    Change(
+        "Compiling a module's `parameters()` without inlining",
+        r"(free variable|name) 'named_children'",
+        "With `inline_inbuilt_nn_modules` off, Dynamo reads a variable that it has not set when it traces "
+        "`parameters()`, `buffers()`, `children()` or `modules()`.",
+        ("Or leave that setting on, or read what you need of the parameters outside the compiled code.",),
+        releases="2.10",
+    ),
+    Change(
+        "Compiling an operator that changes an argument and takes float8_e8m0fnu",
+        r"auto_functionalized(_v2)? was not removed",
+        "Inductor passes over a custom operator with such an input, as the scales of MXFP8 and MXFP4 are. torch 2.7 "
+        "fails in other words.",
+        ("Or pass the scales as `uint8`, and view them as `float8_e8m0fnu` inside the operator.",),
+        releases="2.8-2.15",
+    ),
 ]

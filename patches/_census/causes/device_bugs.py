@@ -93,4 +93,29 @@ BUGS = [
         releases="2.4-2.8",
         sign=("lib/libtorch_c[pu]*.so", r"PreMulSum Data type must be half, float, or double"),
     ),
+    Change(
+        "ROCm with pynvml and without amdsmi",
+        r"name 'amdsmi' is not defined",
+        "torch 2.4 takes NVIDIA's `pynvml`, which DeepSpeed brings, as a sign that `amdsmi` is there.",
+        ("Or install `amdsmi`, or uninstall `pynvml` and `nvidia-ml-py`.",),
+        releases="2.4",
+        sign=("cuda/__init__.py", r"(?m)^        import amdsmi"),
+    ),
+    Change(
+        "ROCR_VISIBLE_DEVICES is not counted",
+        r"device < num_gpus INTERNAL ASSERT FAILED at \S*HIPContext",
+        "`device_count` ignores the variable, which Ray sets for each worker, and so counts GPUs that HIP hides.",
+        ("Or set HIP_VISIBLE_DEVICES in its place. With Ray, set RAY_EXPERIMENTAL_NOSET_ROCR_VISIBLE_DEVICES=1.",),
+        releases="2.4-2.5",
+        sign=("cuda/__init__.py", r"(?s)\A(?!.*ROCR_VISIBLE_DEVICES)"),
+    ),
+    Change(
+        "A gradient on an accelerator that its node has no stream for",
+        r"opt_ready_stream && opt_parent_stream",
+        "torch 2.8 added this check to autograd. It is reported where compiled code has a scalar parameter on the CPU "
+        "and inputs on a GPU, and where CUDA is used while a PrivateUse1 backend is registered.",
+        ("Move every parameter to the inputs' device, and import no other backend. Or move to torch 2.7.",),
+        since="2.8",
+        sign=("lib/libtorch_cpu.so", r"opt_ready_stream && opt_parent_stream"),
+    ),
 ]

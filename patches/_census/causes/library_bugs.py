@@ -79,4 +79,55 @@ BUGS = [
         since="2.12",
         sign=("utils/_pytree.py", "is an Enum subclass"),
     ),
+    Change(
+        "A device's package fails as torch is imported",
+        r"Failed to load the backend extension",
+        "From torch 2.5, `import torch` imports each installed backend, such as torch_npu. The error before this one "
+        "says why that failed.",
+        (
+            "Install the backend's release for your torch, and set up its toolkit's environment.",
+            "Or set TORCH_DEVICE_BACKEND_AUTOLOAD=0, and import the backend yourself where you need it.",
+        ),
+        since="2.5",
+        sign=("__init__.py", r"Failed to load the backend extension"),
+    ),
+    Change(
+        "A library overrides a kernel that torch overrides too",
+        r"already a kernel registered from python overriding (bmm|topk|scatter_add|_fused_rms_norm|_foreach_mm)\S* "
+        r"behavior for CUDA",
+        "From torch 2.13, `torch._native` registers kernels in Python for some CUDA operators as torch is imported. "
+        "vLLM's batch-invariant mode overrides `bmm` too.",
+        ("Update the library, or pass `allow_override=True` to `Library.impl`. Or set TORCH_DISABLE_NATIVE_JIT=1.",),
+        since="2.13",
+        sign=("**/__init__.py", r"(?m)^(from \. import|   ) bmm_outer_product,"),
+    ),
+    Change(
+        "vLLM finds no graph in Inductor's cache",
+        r"failed to get the hash of the compiled graph|vLLM failed to compile the model\. The most likely",
+        "Without `standalone_compile`, which torch 2.8 added, vLLM takes its graphs out of Inductor's cache. That "
+        "fails if the cache is off, or after a compilation that failed or that ran at the same time.",
+        ("Or delete ~/.cache/vllm/torch_compile_cache, or set VLLM_DISABLE_COMPILE_CACHE=1.",),
+        releases="2.4-2.7",
+        sign=("_inductor/__init__.py", r"(?s)\A(?!.*def standalone_compile)"),
+    ),
+    *(
+        Change(
+            "Saving a compiled graph that the cache does not take",
+            errors,
+            "`standalone_compile`, which vLLM uses from torch 2.8, saves only a graph that AOTAutograd's cache takes. "
+            "A function under `allow_in_graph` is one thing that it does not take.",
+            ("Set VLLM_DISABLE_COMPILE_CACHE=1, or find the reason with TORCH_LOGS=+torch._functorch._aot_autograd.",),
+            since="2.8",
+            last_frame=last_frame,
+            sign=("_inductor/__init__.py", r"def standalone_compile"),
+        )
+        for errors, last_frame in [
+            (
+                r"AssertionError: CacheInfo\(artifacts|The compiled artifact is not serializable"
+                r"|CompiledArtifact(\.save failed to save (since|due to no)| has no artifact)",
+                "",
+            ),
+            (r"Assert", r"assert len\(cache_info\.aot_autograd_artifacts\) == 1"),
+        ]
+    ),
 ]

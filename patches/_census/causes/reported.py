@@ -1,4 +1,4 @@
-"""Faults that the Linux wheels' files do not show, so that their releases are as users report them."""
+"""Faults that neither the Linux wheels' files nor a portable program show. No test holds them to their releases."""
 
 from __future__ import annotations
 
@@ -148,7 +148,8 @@ REPORTED = [
     Change(
         "A checkpoint recomputes with another compiled graph",
         r"A different number of tensors was saved during the original forward and recomputation"
-        r"|Recomputed values for the following tensors have different metadata",
+        r"|Recomputed values for the following tensors have different metadata"
+        r"|trying to save more tensors during recomputation",
         "A function that is compiled again, as for new shapes, is reported to be recomputed with its newest graph. "
         "From torch 2.10 that can be turned off.",
         (
@@ -162,5 +163,28 @@ REPORTED = [
     _BLACKWELL._replace(
         errors="illegal memory access",
         last_frame=r"in (_ddp_init_helper|_sync_params_and_buffers|_verify_param_shape_across_processes)",
+    ),
+    Change(
+        "Inductor fuses loops of different shapes on the CPU",
+        r"AssertionError: unexpected group: \(",
+        "Inductor fuses loops whose shapes it then cannot match, as across a `flatten` between two norms.",
+        ("Or put `torch._dynamo.graph_break()` at the reshape.",),
+        releases="2.5-2.12",
+    ),
+    Change(
+        "Inductor transposes a load by a computed index on the CPU",
+        r"CppCompileError.{0,4000}tmp\d+' was not declared.{0,400}transpose_mxn"
+        r"|tmp\d+' was not declared in this scope.{0,200}transpose_mxn",
+        "The transposed load is written before the loop that computes its index, as for `gather` or `index_select`.",
+        ("Or set `torch._inductor.config.cpp.simdlen = 1`, which is slower.",),
+        releases="2.10-2.12",
+    ),
+    Change(
+        "Compiling a view of what an operator returns that changes its arguments",
+        r"RuntimeError: <weakref at 0x\w+; to 'torch\.storage\.UntypedStorage'",
+        "torch 2.6 is reported to fail where the result of such a custom operator is reshaped, as with "
+        "`flash_attn_with_kvcache`.",
+        ("Or clone the result before the reshape.",),
+        releases="2.6",
     ),
 ]

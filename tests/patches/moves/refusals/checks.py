@@ -353,3 +353,13 @@ def _():
     optimizer = torch.optim.AdamW(model.parameters())
     optimizer.param_groups[0].pop("decoupled_weight_decay", None)
     optimizer.step()
+
+
+@shows("An operator's overload for named tensors")
+def _():
+    torch.ops.aten.prod.dim_Dimname  # noqa: B018
+
+
+@shows("An `out=` of another shape in a whole graph")
+def _():
+    whole(lambda x: torch.all(x, dim=1, out=torch.empty(0, dtype=torch.bool)))(torch.ones(2, 3, dtype=torch.bool))

@@ -3,6 +3,7 @@ import contextvars
 import copy
 import dataclasses
 import functools
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
@@ -17,7 +18,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
-from . import alone, batch, first_of, pending, sharded, shows, shows_with_flex, traced, whole
+from . import Calls, alone, batch, first_of, pending, sharded, shows, shows_with_flex, traced, whole
 
 
 def doubling(backward):
@@ -275,3 +276,33 @@ def _():
     templates = Path(utils.__file__).parent / "kernel/templates" if hasattr(utils, "load_template") else None
     with mock.patch("builtins.open", korean), contextlib.suppress(FileNotFoundError):
         templates and utils.load_template("cutedsl_mm_grouped", templates)
+
+
+@shows("The compiler's error is sent to another process")
+def _():
+    if torch.__version__ < "2.7":  # later ones hold a frame, and before 2.13 cannot be pickled at all
+        pickle.loads(pickle.dumps(torch._dynamo.exc.BackendCompilerFailed(print, ValueError())))
+
+
+@shows("TransformerEncoder's fast path in a whole graph")
+def _():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1).eval()
+    with torch.no_grad():
+        torch.compile(encoder, backend="aot_eager", fullgraph=True, dynamic=True)(torch.ones(2, 3, 8))
+
+
+@shows("Compiling a module's `parameters()` without inlining")
+def _():
+    with torch._dynamo.config.patch(inline_inbuilt_nn_modules=False):
+        traced(Calls(lambda self, x: x.to(next(self.a.parameters()).dtype) + 1))(torch.ones(2))
+
+
+@shows("Compiling an operator that changes an argument and takes float8_e8m0fnu")
+def _():
+    @torch.library.custom_op("refusals::scale", mutates_args=["out"])
+    def scale(out: torch.Tensor, scales: torch.Tensor) -> None:
+        out.fill_(1)
+
+    if torch.__version__ >= "2.8":
+        scales = torch.ones(4, dtype=torch.uint8).view(torch.float8_e8m0fnu)
+        torch.compile(lambda out: scale(out, scales), fullgraph=True)(torch.ones(4))

@@ -289,4 +289,21 @@ BUGS = [
         releases="2.6+",
         sign=("distributed/distributed_c10d.py", "Expecting a ProcessGroup, but got"),
     ),
+    Change(
+        "A mesh splits a group whose backend is given by device",
+        r"Unknown c10d backend type \w+:\w+",
+        "If `init_process_group` was given a `device_id`, a mesh makes its groups with `split_group`. In torch 2.8 "
+        "that takes a backend such as `cuda:nccl` for the name of a plug-in.",
+        ("Or spell the backend `nccl`, or leave `device_id` out.",),
+        releases="2.8",
+        sign=("distributed/distributed_c10d.py", r"parent_backend_str\.upper\(\) in Backend\._plugins"),
+    ),
+    Change(
+        "The operators of symmetric memory are not registered yet",
+        r"'symm_mem' object has no attribute 'fused_\w+'",
+        "torch 2.5 added them. They are registered only when `torch.distributed._symmetric_memory` is imported.",
+        ("Import that module before the model is compiled.",),
+        releases="2.5+",
+        sign=("distributed/*/__init__.py", r'Library\("symm_mem"'),
+    ),
 ]

@@ -225,4 +225,11 @@ BUILDS = [
         ("Or pass `-DUSE_SYSTEM_NVTX=ON` to CMake on torch 2.7, or build with a CUDA that has the library.",),
         releases="2.4-2.7",
     ),
+    Change(
+        "An extension that was compiled for another torch",
+        r"Fatal Python error: (Aborted|Segmentation fault).{0,400}torch/_ops\.py', line \d+ in load_library",
+        "The process dies as a compiled library is loaded. That is reported of torchao's build for torch 2.8 under "
+        "torch 2.9.",
+        ("Install the build of the package in the next frame that was made for this torch.",),
+    ),
 ]

@@ -489,6 +489,17 @@ CHANGES = [
     Change(
         "A plain tensor among DTensors",
         r"got mixed torch\.Tensor and DTensor",
+        "Only the backward pass mixed them. Either it ran outside the `implicit_replication()` of the forward pass, or "
+        "a gradient's formula makes a plain tensor, as some of torch's own do.",
+        (
+            "Call `backward` inside the same `implicit_replication()`, and make DTensors in your own `backward`.",
+            "For torch's formulas, add `import compatpatch.auto`: see sharding.gradient-constants.",
+        ),
+        last_frame=r"in _engine_run_backward",
+    ),
+    Change(
+        "A plain tensor among DTensors",
+        r"got mixed torch\.Tensor and DTensor",
         "No release accepts a plain tensor, other than a scalar, in one call with a DTensor.",
         (
             "Distribute the tensor, or the module that holds it; or run the call under "

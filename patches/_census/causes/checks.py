@@ -390,4 +390,20 @@ CHECKS = [
         ("Give `out` the result's shape, or use the returned tensor and leave `out=` out.",),
         releases="2.6+",
     ),
+    Change(
+        "A compiled function returns a view of a DTensor that it was given",
+        r"as_strided not supported with DTensor|aten\.as_strided\.default does not have a sharding strategy",
+        "The compiler makes such a view again after the call. From torch 2.9 it does so with `as_strided`, which "
+        "torch does not run on a DTensor of another shape.",
+        ("Return a `clone()` of the view, or take the view outside the compiled function.",),
+        releases="2.9+",
+        raised_in="gen_alias_from_base",
+    ),
+    Change(
+        "Packing int4 weights from int32",
+        r"expected w to be uint8, got torch\.int32|Expected in\.dtype\(\) == at::kByte",
+        "From torch 2.5 `_convert_weight_to_int4pack` takes uint8 with two values a byte. It took int32 with one.",
+        ("Pack the values first: `(w[:, ::2] << 4 | w[:, 1::2]).to(torch.uint8)`.",),
+        releases="2.5+",
+    ),
 ]

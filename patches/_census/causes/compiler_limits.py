@@ -206,7 +206,8 @@ LIMITS = [
     ),
     Change(
         "Compiling DTensors of changing shapes",
-        r"unhashable type: '?(non-nested )?SymInt",
+        r"unhashable type: '?(non-nested )?SymInt"
+        r"|FakeTensor\(\.\.\., size=\([\d, ]*s\d.{0,1000}unsupported operand type\(s\) for \S+ 'DTensor' and",
         "DTensor's caches hash a tensor's shape, which is symbolic once the compiler has seen it change.",
         ("Or compile with `dynamic=False`. Some operators, such as slices, fail in other words up to torch 2.8.",),
         releases="2.4-2.5",

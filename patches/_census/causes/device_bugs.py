@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import Change
+from . import Change, worded
 
 BUGS = [
     Change(
@@ -117,5 +117,23 @@ BUGS = [
         ("Move every parameter to the inputs' device, and import no other backend. Or move to torch 2.7.",),
         since="2.8",
         sign=("lib/libtorch_cpu.so", r"opt_ready_stream && opt_parent_stream"),
+    ),
+    worded(
+        "A generator's state is shared by all captures of CUDA graphs",
+        r"Offset increment outside graph capture|generator not in capture mode",
+        "lib/libtorch_cuda.so",
+        "2.4-2.11",
+        "A generator has one flag for whether it is being captured, so a failed capture, or one in another thread, "
+        "upsets its next use. Later releases keep a state for each capture.",
+        "Or look for an earlier error in a capture. Give a generator of your own to `register_generator_state` first.",
+    ),
+    worded(
+        "NCCL guesses a rank's device",
+        r"Guessing device ID based on global rank",
+        "lib/libtorch_cuda.so",
+        "2.9-2.15",
+        "It is a warning that the group has no device yet, so the device is taken from the rank. It is also reported "
+        "under TORCH_DISTRIBUTED_DEBUG=DETAIL, whose wrapper does not pass `device_id` on.",
+        "Or give `init_process_group` a `device_id`.",
     ),
 ]

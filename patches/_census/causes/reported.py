@@ -187,4 +187,28 @@ REPORTED = [
         ("Or clone the result before the reshape.",),
         releases="2.6",
     ),
+    Change(
+        "A compiled row-wise embedding over sequences of changing length",
+        r"index out of range in self",
+        "With a symbolic length, the compiled lookup is reported to get indices outside this rank's rows.",
+        ("Or compile with `dynamic=False`, or leave the embedding out of the compiled part.",),
+        releases="2.10-2.12",
+        raised_in="torch.ops.aten.embedding.default",
+        assumes="that the embedding is sharded by rows. A token beyond the vocabulary fails alike.",
+    ),
+    Change(
+        "Compiled flex_attention for short queries on torch 2.7",
+        r"stride_block_z, stride_block_h, stride_block_row = \w+, \w+\s.{0,80}list index out of range",
+        "The kernel for short queries is reported to get two strides of a BlockMask where it expects three, in a "
+        "program that ran on torch 2.6.",
+        ("Or pass `kernel_options={'FORCE_USE_FLEX_ATTENTION': True}`, which avoids that kernel.",),
+        releases="2.7",
+    ),
+    Change(
+        "Reading the generator's state while a CUDA graph is captured",
+        r"Cannot call CUDAGeneratorImpl::current_seed during CUDA graph capture",
+        "`torch.cuda.get_rng_state` is reported to fail during a capture. Activation checkpointing calls it.",
+        ("Or give `checkpoint` `preserve_rng_state=False`, if the function draws no random numbers.",),
+        releases="2.4-2.9",
+    ),
 ]

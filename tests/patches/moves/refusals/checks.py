@@ -363,3 +363,13 @@ def _():
 @shows("An `out=` of another shape in a whole graph")
 def _():
     whole(lambda x: torch.all(x, dim=1, out=torch.empty(0, dtype=torch.bool)))(torch.ones(2, 3, dtype=torch.bool))
+
+
+@shows("A compiled function returns a view of a DTensor that it was given")
+def _():
+    whole(lambda x: x.unsqueeze(0))(sharded(first_of(2), 4, 8))
+
+
+@shows("Packing int4 weights from int32")
+def _():
+    torch.ops.aten._convert_weight_to_int4pack(torch.ones(64, 128, dtype=torch.int32, device="meta"), 2)

@@ -1,11 +1,14 @@
+import datetime
+
 import torch
 import torch._dynamo
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
+import torch.distributed.checkpoint as dcp
 from torch import nn
 from torch.distributed import pipelining
 from torch.distributed._composable.fsdp import fully_shard
-from torch.distributed._tensor import Partial, Replicate, Shard, distribute_tensor
+from torch.distributed._tensor import DTensor, Partial, Replicate, Shard, distribute_tensor, experimental
 from torch.distributed._tensor.experimental import local_map
 from torch.distributed.checkpoint import staging
 from torch.distributed.checkpoint.state_dict import (
@@ -13,11 +16,17 @@ from torch.distributed.checkpoint.state_dict import (
     get_optimizer_state_dict,
     set_model_state_dict,
 )
-from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor.parallel import loss_parallel
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.tensor.parallel import SequenceParallel, loss_parallel, parallelize_module
 from torch.nn import functional as F
 
-from . import Calls, alone, batch, columns, first_of, mlp, partial, sharded, shows, stage, step_alone
+from . import CPU, Calls, alone, batch, columns, first_of, mlp, partial, sharded, shows, stage, step_alone
+
+
+def gpipe(module, rows=1):
+    alone()
+    examples = {"input_args": torch.ones(rows, 4)} if torch.__version__ < "2.6" else {}
+    return pipelining.ScheduleGPipe(pipelining.PipelineStage(module, 0, 1, CPU, **examples), 2, loss_fn=F.mse_loss)
 
 
 @shows("A slice of a slice of a mesh")
@@ -242,3 +251,83 @@ def _():
     mesh = alone()
     table, index = (distribute_tensor(each, mesh, [Replicate()]) for each in (torch.ones(2, 2), torch.tensor([0])))
     table.requires_grad_()[:, index].sum().backward()
+
+
+@shows("`DeviceMesh.from_group` with its ranks in a tensor")
+def _():
+    alone()
+    DeviceMesh.from_group(dist.group.WORLD, "cpu", mesh=torch.arange(1))
+
+
+@shows("`register_sharding` for an operator that takes a tensor by keyword")
+def _():
+    if torch.__version__ < "2.5":
+        return
+    mesh, copy = first_of(2), Replicate()
+    rule = [([copy, copy], [copy, None, copy, copy])]
+    experimental.register_sharding(torch.ops.aten.min.dim_min)(lambda *args, **kwargs: rule)
+    x, *out = (distribute_tensor(x, mesh, [copy]) for x in (torch.ones(4, 4), torch.ones(4), torch.ones(4).long()))
+    torch.min(x, dim=1, out=tuple(out))
+
+
+@shows("A frozen LayerNorm over DTensors")
+def _():
+    norm = parallelize_module(nn.LayerNorm(4), first_of(2), SequenceParallel()).requires_grad_(False)
+    norm(torch.ones(2, 2, 4, requires_grad=True)).sum().backward()
+
+
+@shows("The backward pass of a cumulative product or extreme of a DTensor")
+def _():
+    if torch.__version__ >= "2.12":  # Earlier releases have no rule for the forward pass.
+        sharded(first_of(2), 4, 2).requires_grad_().cummax(1).values.sum().backward()
+
+
+@shows("Ready microbatches for a pipeline's `step`")
+def _():
+    x = torch.ones(2, 4)
+    gpipe(mlp(), rows=2).step(arg_mbs=[(x,), (x,)], target_mbs=[x, x])
+
+
+@shows("Keywords for the loss in a pipeline's `step`")
+def _():
+    if torch.__version__ >= "2.6":  # Earlier releases refuse any keyword.
+        gpipe(mlp()).step(torch.ones(2, 4), target=torch.ones(2, 4), loss_kwargs={"reduction": "sum"})
+
+
+@shows("Keywords for the module of a PipelineStage")
+def _():
+    class Scaled(nn.Linear):
+        def forward(self, x, scale=1):
+            return super().forward(x) * scale
+
+    gpipe(Scaled(4, 4)).step(torch.ones(2, 4), scale=torch.ones(2, 4), target=torch.ones(2, 4))
+
+
+@shows("Broadcasting a full state into a model on the meta device")
+def _():
+    mesh, full = alone(), mlp().state_dict()
+    model = fully_shard(mlp().to("meta"), mesh=mesh)
+    set_model_state_dict(model, full, options=StateDictOptions(full_state_dict=True, broadcast_from_rank0=True))
+
+
+@shows("A checkpoint on a file system without descriptors")
+def _():
+    dcp.save({"weight": torch.ones(2)}, checkpoint_id="memory://step")
+
+
+@shows("Redistributing a strided shard that stands alone")
+def _():
+    if torch.__version__ < "2.5":
+        return
+    from torch.distributed.tensor.placement_types import _StridedShard
+
+    mesh = first_of(2)
+    x = DTensor.from_local(torch.ones(4, 4), mesh, [_StridedShard(0, split_factor=2)], run_check=False)
+    x.redistribute(mesh, [Shard(1)])
+
+
+@shows("A timeout for a fake process group")
+def _():
+    first_of(2)
+    if hasattr(dist.group.WORLD, "set_timeout"):
+        dist.group.WORLD.set_timeout(datetime.timedelta(seconds=4))

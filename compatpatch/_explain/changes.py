@@ -38,7 +38,7 @@ def describe_causes(pasted: Pasted, releases: Mapping[str, str], *, is_default: 
     """`is_default` says that nobody chose the release, so that the error may come from any."""
     release, answers = releases[BASE], {}
     for change in _in_error(pasted):
-        answer, doubt = describe(change, releases), _doubt(change, pasted)
+        answer, doubts = describe(change, releases), _doubts(change, pasted)
         facts = [answer.facts[0], *_symbol(pasted, release), *answer.facts[1:]]
         if change.releases and release not in _listed(change.releases):
             held = raisers(pasted.message)
@@ -48,21 +48,21 @@ def describe_causes(pasted: Pasted, releases: Mapping[str, str], *, is_default: 
                 )
             elif is_default:
                 facts.insert(1, (ASSUMING, f"that the error comes from {in_words(BASE, _listed(change.releases))}."))
-            elif doubt:
-                continue  # one guess upon another
             else:
-                doubt = f"that the error comes from another release than {BASE} {release}."
+                doubts.append(f"that the error comes from another release than {BASE} {release}.")
         answer = answer._replace(facts=facts)
-        answers[change] = answer.as_guess(doubt) if doubt else answer
+        if len(doubts) < 2:  # one guess upon another would mislead
+            answers[change] = answer.as_guess(doubts[0]) if doubts else answer
     return answers
 
 
-def _doubt(change: Change, pasted: Pasted) -> str:
+def _doubts(change: Change, pasted: Pasted) -> list[str]:
     # A report may name the module in its own words, in place of a traceback.
     is_named = change.raised_in.endswith(".py") and change.raised_in.removesuffix(".py") in pasted.message
-    if change.raised_in and not pasted.frames and not is_named:
-        return f"that the error's traceback shows {change.raised_in}."
-    return change.assumes
+    is_shown = not change.raised_in or pasted.frames or is_named
+    return list(
+        filter(None, ["" if is_shown else f"that the error's traceback shows {change.raised_in}.", change.assumes])
+    )
 
 
 def named(words: Set[str]) -> list[Change]:

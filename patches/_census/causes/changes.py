@@ -27,6 +27,7 @@ CHANGES = [
             "Set TORCH_DIST_USE_NCCL2=0 to see whether the earlier implementation fails too.",
         ),
         since="2.15",
+        releases="2.15+",
         names="nccl2 TORCH_DIST_USE_NCCL2",
     ),
     Change(
@@ -101,6 +102,7 @@ CHANGES = [
             "`import torch.distributed.tensor` first.",
             "If you trust the file, write `torch.load(file, weights_only=False)`, which every release takes.",
             "Where the call is in a library and leaves the keyword out, set TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1.",
+            "A safetensors file gives this error too, before torch 2.13. Use `safetensors.torch.load_file`.",
         ),
         since="2.6",
         names="weights_only torch.load",

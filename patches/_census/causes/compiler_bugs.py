@@ -220,4 +220,49 @@ BUGS = [
         last_frame=r"assert len\(scale_a\.get_size\(\)\) == len\(scale_b",
         sign=("_inductor/**/*.py", r"assert len\(scale_a\.get_size\(\)\) == len\(scale_b"),
     ),
+    Change(
+        "Inductor's block pointers with dynamic shapes",
+        r"Invalid match!\W+Index: ",
+        "With `triton.use_block_ptr`, Inductor compares an index with a shortened form of itself, and finds that they "
+        "differ.",
+        ("Or set `torch._inductor.config.triton.use_block_ptr = False`, or compile with `dynamic=False`.",),
+        releases="2.6",
+        sign=("_inductor/codegen/*.py", r"statically_known_equals\(matched_index, index\), textwrap"),
+    ),
+    Change(
+        "A dynamic size as a constexpr of a Triton kernel",
+        r"NameError: name 's\d+' is not defined",
+        "Inductor writes the size's symbol among the kernel's constants, where it is not defined. Later releases "
+        "compile once for each value.",
+        ("Or compile with `dynamic=False`.",),
+        releases="2.4-2.5",
+        raised_in="'constants'",
+        sign=("_higher_order_ops/triton_kernel_wrap.py", r"(?s)\A(?!.*specialize_symbolic)"),
+    ),
+    Change(
+        "The square root of a dynamic size in a Triton kernel",
+        r"SyntaxError: invalid decimal literal",
+        "Inductor leaves out a pair of brackets, so the kernel is not valid Python. Muon's scale takes such a root.",
+        ("Or take the root outside the compiled function.",),
+        releases="2.4-2.5",
+        last_frame=r"libdevice\.sqrt\(",
+        sign=("_inductor/codegen/triton.py", r"libdevice\.sqrt\(\{self\._print\(expr\)\}\.to"),
+    ),
+    Change(
+        "Compiling a slice whose bound is checked later",
+        r"\(inductor >= fx\).{0,200}(aten\.slice\.Tensor|%slice)",
+        "The bound comes from a tensor. Inductor learns from later code that it is in range, and then leaves the "
+        "slice's size undefined.",
+        ("Or put `torch._check(n >= 0)` and `torch._check(n <= x.size(dim))` before the slice.",),
+        releases="2.10-2.11",
+        sign=("_inductor/lowering.py", r"(?s)\A(?=.*ambiguous_slice)(?!.*node_unbacked_bindings)"),
+    ),
+    Change(
+        "Compiled flex_attention with a dynamic batch size",
+        r"AssertionError: Batch dimension must match.{0,100}flex_attention",
+        "torch 2.5 compares the symbols for the batch sizes of query and key, which can differ where the sizes agree.",
+        ("Or compile with `dynamic=False`, and give query and key the same batch size.",),
+        releases="2.5",
+        sign=("_inductor/**/*.py", r"assert Bq == Bkv, .Batch dimension must match"),
+    ),
 ]

@@ -294,4 +294,48 @@ LIMITS = [
         ("Or pass the scales as `uint8`, and view them as `float8_e8m0fnu` inside the operator.",),
         releases="2.8-2.15",
     ),
+    Change(
+        "`hasattr` of a dict in a whole graph",
+        r"\bhasattr ConstDictVariable\b",
+        "The compiler cannot trace it.",
+        ("Or compile without `fullgraph=True`.",),
+        releases="2.4",
+    ),
+    Change(
+        "An object with its own `__getattribute__` in a whole graph",
+        r"UserDefinedObjectVariable with custom __getattribute__",
+        "The compiler cannot trace it.",
+        ("Or read the attribute before the compiled code, or compile without `fullgraph=True`.",),
+        releases="2.4-2.6",
+    ),
+    Change(
+        "`int` of a NumPy result in a whole graph",
+        r"op returned non-Tensor \w+ call_function <Wrapped method <original item>>",
+        "The compiler cannot trace it.",
+        ("Or use `math` in place of NumPy.",),
+        releases="2.4-2.5",
+    ),
+    Change(
+        "A subclass of Parameter in a whole graph",
+        r"All __torch_function__ overrides for call .{0,1000}returned NotImplemented"
+        r"|method super: <built-in function _disabled_torch_function_impl>"
+        r"|SetVariable\(\) __setitem__ \(UserDefinedObjectVariable\(\w*Param\w*\)",
+        "The compiler cannot trace a subclass of `Parameter`, such as those that hold GGUF or 4-bit weights.",
+        ("Or compile without `fullgraph=True`.",),
+        releases="2.5-2.7",
+    ),
+    Change(
+        "Compiling a view of a tensor subclass, made with a size of -1",
+        r"positive set for negative value: -1\b|AssertionError: s\d+ \(could be from \[.{0,40}\._base\.size\(\)",
+        "With dynamic shapes, the compiler cannot rebuild the view. torchao's 4-bit optimisers are reported to hit it.",
+        ("Or compile with `dynamic=False`.",),
+        releases="2.4-2.5",
+    ),
+    Change(
+        "Turning on compiled autograd during a backward pass",
+        r"compiled_autograd\._?enable\(\) requires no threads in backwards",
+        "Compiled autograd cannot be turned on while a backward pass runs, as when a checkpoint calls compiled code.",
+        ("Or set `torch._dynamo.config.compiled_autograd = False`.",),
+        releases="2.4-2.7",
+    ),
 ]

@@ -136,4 +136,20 @@ BUGS = [
         "under TORCH_DISTRIBUTED_DEBUG=DETAIL, whose wrapper does not pass `device_id` on.",
         "Or give `init_process_group` a `device_id`.",
     ),
+    Change(
+        "Nearest upsampling of a very large video",
+        r"upsample_nearest3d(_backward)? only supports (in|out)put tensors with less than INT_MAX",
+        "The CUDA kernel takes fewer than 2**31 elements. A video VAE's decoder can exceed that.",
+        ("Or upsample in parts, as diffusers' `vae.enable_tiling()` does.",),
+        releases="2.5-2.6",
+        sign=("lib/libtorch_cuda.so", "upsample_nearest3d only supports output tensors with less than INT_MAX"),
+    ),
+    worded(
+        "Bilinear upsampling of a very large channels-last tensor",
+        r"upsample_bilinear2d_nhwc only supports (in|out)put tensors with less than INT_MAX",
+        "lib/libtorch_cuda.so",
+        "2.4-2.13",
+        "The CUDA kernel takes fewer than 2**31 elements.",
+        "Or split the batch.",
+    ),
 ]

@@ -124,4 +124,19 @@ LIMITS = [
         raised_in="recompute_fn",
         assumes="that the forward pass ran under `with torch.device(...)`.",
     ),
+    Change(
+        "A grouped matrix product on the CPU",
+        r"Could not run 'aten::_grouped_mm' with arguments from the 'CPU' backend",
+        "torch 2.8 has no CPU kernel for `_grouped_mm`, with which transformers runs a mixture's experts.",
+        ("Or call `torch.mm` for each group. In transformers, choose the eager experts.",),
+        releases="2.8",
+        patches="operators.grouped-mm-fallback",
+    ),
+    Change(
+        "A grouped matrix product of unaligned tensors on the CPU",
+        r"expected data_ptr to be aligned to 16 bytes",
+        "`_grouped_mm` wants each operand to start at a multiple of 16 bytes. Later releases ask that only on a GPU.",
+        ("Or `clone()` the operand, which helps on any device.",),
+        releases="2.9-2.10",
+    ),
 ]

@@ -306,6 +306,7 @@ LIMITS = [
         ("Or make the tensor a positional parameter of the operator.",),
         releases="2.5-2.9",
         raised_in="== len(input_args_strategy)",
+        last_frame="torch/distributed/",
         patches="dtensor.register-sharding",
     ),
     Change(

@@ -211,4 +211,11 @@ REPORTED = [
         ("Or give `checkpoint` `preserve_rng_state=False`, if the function draws no random numbers.",),
         releases="2.4-2.9",
     ),
+    Change(
+        "Compiling code that reads a nested transformers configuration",
+        r"Unexpected type in sourceless builder transformers\.\S*Config\b",
+        "torch 2.7.0 is reported to fail on a configuration inside another, such as Gemma 3's `text_config`.",
+        ("Or move to torch 2.7.1, or set TORCH_COMPILE_DISABLE=1.",),
+        releases="2.7",
+    ),
 ]

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
+import numpy
 import torch
 import torch._dynamo
 import torch.distributed._functional_collectives as functional
@@ -306,3 +307,54 @@ def _():
     if torch.__version__ >= "2.8":
         scales = torch.ones(4, dtype=torch.uint8).view(torch.float8_e8m0fnu)
         torch.compile(lambda out: scale(out, scales), fullgraph=True)(torch.ones(4))
+
+
+@shows("`hasattr` of a dict in a whole graph")
+def _():
+    traced(lambda x, options: x + hasattr(options, "to"))(torch.ones(2), {"a": 1})
+
+
+@shows("An object with its own `__getattribute__` in a whole graph")
+def _():
+    class Config:
+        def __init__(self):
+            self.size = 2
+
+        def __getattribute__(self, name):
+            return super().__getattribute__(name)
+
+    traced(lambda x, config: x + config.size)(torch.ones(2), Config())
+
+
+@shows("`int` of a NumPy result in a whole graph")
+def _():
+    traced(lambda x: x * (3 // int(numpy.ceil(19 / 5))))(torch.ones(2))
+
+
+@shows("A subclass of Parameter in a whole graph")
+def _():
+    class Packed(nn.Parameter):
+        pass
+
+    layer = nn.Linear(4, 4)
+    layer.weight = Packed(torch.ones(4, 4))
+    traced(layer)(torch.ones(4))
+
+
+@shows("Compiling a view of a tensor subclass, made with a size of -1")
+def _():
+    view = TwoTensor(torch.ones(4, 4), torch.ones(4, 4)).view(-1)
+    torch.compile(lambda x: x + 1, backend="aot_eager", dynamic=True)(view)
+
+
+@shows("Turning on compiled autograd during a backward pass")
+def _():
+    from torch._dynamo import compiled_autograd
+
+    def hook(gradient):
+        with (getattr(compiled_autograd, "_enable", None) or compiled_autograd.enable)(lambda graph: graph):
+            pass
+
+    x = torch.ones(2, requires_grad=True)
+    x.register_hook(hook)
+    x.sum().backward()

@@ -9,6 +9,11 @@ from torch.utils.flop_counter import FlopCounterMode
 from . import batch, mlp, shows
 
 
+def grouped(skipped):
+    rows = torch.ones(256 + skipped, dtype=torch.bfloat16)[skipped:].view(16, 16)
+    torch._grouped_mm(rows, rows.clone()[None].mT, offs=torch.tensor([16], dtype=torch.int32))
+
+
 @shows("Named parameters for an optimiser")
 def _():
     torch.optim.AdamW(mlp().named_parameters())
@@ -109,3 +114,15 @@ def _():
     model = mlp()
     model(batch()).sum().backward()
     torch.optim.AdamW(model.parameters(), lr=torch.tensor([0.1])).step()
+
+
+@shows("A grouped matrix product on the CPU")
+def _():
+    if torch.__version__ >= "2.8":
+        grouped(0)
+
+
+@shows("A grouped matrix product of unaligned tensors on the CPU")
+def _():
+    if torch.__version__ >= "2.9":
+        grouped(1)

@@ -39,11 +39,11 @@ def follow_imports(programs: Iterable[str]) -> Start:
             continue
         start.files.add(str(file))
         statements, packages = _imports_in(file)
-        imported = _IMPORTS_A_PACKAGE.findall("\n".join(map(ast.unparse, statements)))
-        start.packages.update(packages if _top(file).parent == home else imported)
-        if packages and str(_top(file)) not in start.libraries:
-            start.libraries.append(str(_top(file)))
-        above = [folder / "__init__.py" for folder in file.parents if folder.is_relative_to(_top(file))]
+        top = _top(file)
+        start.packages.update(packages if top.parent == home else packages.intersection(_packages_of(statements)))
+        if packages and str(top) not in start.libraries:
+            start.libraries.append(str(top))
+        above = [folder / "__init__.py" for folder in file.parents if folder.is_relative_to(top)]
         waiting += [
             (each.resolve(), home) for each in (*above, *_imported_by(file, statements, home)) if each.is_file()
         ]
@@ -59,6 +59,12 @@ def _imports_in(file: Path) -> tuple[list[_Import], set[str]]:
     except Unreadable:
         return [], set()  # the scan names it, if it is one of those to scan
     return statements, set(_IMPORTS_A_PACKAGE.findall(text))
+
+
+def _packages_of(statements: Iterable[_Import]) -> Iterator[str]:
+    for each in statements:
+        modules = [alias.name for alias in each.names] if isinstance(each, ast.Import) else [each.module or ""]
+        yield from (module.partition(".")[0] for module in modules)
 
 
 def _top(file: Path) -> Path:

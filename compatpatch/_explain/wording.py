@@ -24,7 +24,9 @@ def describe(pasted: Pasted, releases: Mapping[str, str]) -> tuple[list[Answer],
     if (message := _message(pasted)) and not pasted.has_error and _WARNS.search(pasted.message):
         return [_of_a_warning(message, release)], False
     if message:
-        before, after = _lacking(message, release)
+        # If this release is later than all that have it, the error comes from one of them.
+        before, after = _lacking(message, min(release, message.releases[-1], key=release_key))
+        before = before if release in message.releases else None
         changes = [f"{BASE} {before} lacks the check, or has other words."] if before else []
         changes += [f"From {BASE} {after}, the check is gone or has other words."] if after else []
         place = f", in {message.where}" if search.is_in_each(message) else ""

@@ -182,12 +182,4 @@ LIMITS = [
         raised_in="_unscale_grads_",
         patches="sharding.optimizers",
     ),
-    Change(
-        "FSDP1 offloads a full parameter that is on the CPU already",
-        r"setStorage: sizes .{0,200}out of bounds for storage of size 0",
-        "`summon_full_params(offload_to_cpu=True)` frees the parameter that it was to copy, if that is on the CPU.",
-        ("Or leave out `offload_to_cpu=True`.",),
-        releases="2.4-2.13",
-        assumes="that it is raised under `summon_full_params(offload_to_cpu=True)`. Any freed parameter gives it.",
-    ),
 ]

@@ -7,11 +7,10 @@ from torch.distributed._composable.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed._tensor import Shard, distribute_tensor
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import FullyShardedDataParallel
 from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
-from . import CPU, Calls, alone, batch, columns, first_of, flat, mlp, shows
+from . import Calls, alone, batch, columns, first_of, flat, mlp, shows
 
 HALF = MixedPrecisionPolicy(torch.bfloat16)
 
@@ -175,11 +174,3 @@ def _():
     model, scaler = fully_shard(mlp(), mesh=first_of(2)), torch.amp.GradScaler("cpu")
     scaler.scale(model(batch()).sum()).backward()
     scaler.unscale_(torch.optim.SGD(model.parameters()))
-
-
-@shows("FSDP1 offloads a full parameter that is on the CPU already")
-def _():
-    first_of(2)
-    model = FullyShardedDataParallel(nn.Linear(4, 4), device_id=CPU)
-    with FullyShardedDataParallel.summon_full_params(model, offload_to_cpu=True, writeback=False):
-        next(model.parameters()).clone()

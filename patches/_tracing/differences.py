@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+_NEGLIGIBLE = 1e-4  # of an element; such as the epsilon that clipping adds to each part of a norm
+
 
 class Result(NamedTuple):
     found: Any
@@ -30,7 +32,9 @@ def difference(result: Result, wide: Result | None) -> str | None:
     is_off = _beyond_rounding(result)
     if wide and not _other_kind(wide) and wide.right.shape == result.right.shape:
         error = (found - right).abs()
-        is_explained = (error > 0) & (2 * (_flat(wide.found) - _flat(wide.right)).abs() >= error)
+        is_explained = (error > _NEGLIGIBLE * right.abs()) & (
+            2 * (_flat(wide.found) - _flat(wide.right)).abs() >= error
+        )
         is_off = _beyond_rounding(wide) & (is_off | is_explained)
     if not is_off.any():
         return None

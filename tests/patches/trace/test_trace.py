@@ -105,6 +105,7 @@ def test_what_the_first_call_a_narrow_type_or_an_earlier_write_would_hide(sandbo
             torch.full_like(x, 8, dtype=torch.bfloat16).sum() + 1
             x.max(0)
             fully_shard(torch.nn.Linear(2, 2), mesh=mesh)(torch.ones(1, 2)).sum().backward()
+            (x / 10).norm() + 1e-6
         main()
         """,
     )

@@ -26,6 +26,7 @@ from . import (
 from .pasted import Pasted
 
 _MOST_PATCHES = 5
+_FEW_WORDS = 3  # as in "Segmentation fault: 11", which has many causes
 _PATCH_ID = re.compile(r"(?<![\w.-])[a-z][a-z-]*\.[a-z][a-z0-9-]*(?![\w-]|\.\w)")
 
 
@@ -39,7 +40,8 @@ def describe(pasted: Pasted, releases: Mapping[str, str], is_installed: bool, is
     else:
         findings.add_leads()
     if not findings.answers and not pasted.has_error and not errors.is_about_a_name(text):
-        findings.add_patches(symptoms.described(text))
+        described = symptoms.described(text)
+        findings.add_patches(described, is_sure=len(described) == 1 and len(text.split()) > _FEW_WORDS)
     return sorted(
         findings.answers, key=lambda each: (not each.is_known, each.is_known and each.facts[0][0] == ASSUMING)
     )

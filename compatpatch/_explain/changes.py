@@ -5,15 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Set
 
-from .._census import digests
 from .._census.index import census, expand, release_key
 from .._census.messages import raisers
 from .._census.releases import in_words
 from ..patches._census.causes import Change
-from ..patches._census.causes.builds import SYMBOL
+from ..patches._census.causes.builds import BUILDS
 from ..patches._census.causes.table import CAUSES
 from ..patches._stacks import BASE
-from . import ASSUMING, TURN_ON, Answer, labelled, patches
+from . import ASSUMING, TURN_ON, Answer, labelled, mismatches, patches
 from .pasted import Pasted
 
 
@@ -39,7 +38,8 @@ def describe_causes(pasted: Pasted, releases: Mapping[str, str], *, is_default: 
     release, answers = releases[BASE], {}
     for change in _in_error(pasted):
         answer, doubts = describe(change, releases), _doubts(change, pasted)
-        facts = [answer.facts[0], *_symbol(pasted, release), *answer.facts[1:]]
+        is_mismatch = change in BUILDS and not (change.since or change.releases)
+        facts = [answer.facts[0], *(mismatches.facts(pasted, release) if is_mismatch else ()), *answer.facts[1:]]
         if change.releases and release not in _listed(change.releases):
             held = raisers(pasted.message)
             if held and set(held.releases) <= set(_listed(change.releases)):
@@ -88,12 +88,3 @@ def describe(change: Change, releases: Mapping[str, str]) -> Answer:
 
 def _listed(runs: str) -> list[str]:
     return list(expand(runs, list(census(BASE)))) if runs else []
-
-
-def _symbol(pasted: Pasted, release: str) -> list[tuple[str, str]]:
-    """Which releases an extension was built for, by the symbol that it lacks here."""
-    found = re.search(SYMBOL, pasted.message, re.IGNORECASE)
-    held = digests.holders(digests.SYMBOL, found[1]) if found else None
-    if held is None or release in held.releases:
-        return []
-    return [("Built for", f"one of {in_words(BASE, held.releases)}, whose default wheels have the symbol.")]

@@ -143,7 +143,10 @@ def test_every_symptom_leads_to_its_patch(explain):
         ("File 'checkpoint.py', line 1\nAttributeError: 'Metadata' object has no attribute 'a'", "An attribute that"),
         ("AttributeError: Unknown attribute allow_fp16_accumulation", "torch.backends.cuda.matmul.allow_fp16_acc"),
         ("UnpicklingError: Can only build Tensor, or types allowlisted, but got X", "torch.load(weights_only=)"),
-        ("aten._foreach_mul_.Scalar: DTensor does not support cross-mesh operation", "DTensors on different meshes"),
+        ("aten._foreach_mul_.Scalar: DTensor does not support cross-mesh operation", "An optimiser's group with"),
+        ("aten.add.Tensor: DTensor does not support cross-mesh operation", "DTensors on different meshes"),
+        ("ImportError: libtorch_npu.so: undefined symbol: _ZN3atb9OperationE", "Ascend's libraries are not"),
+        ("OSError: Could not load this library: /x/libtorchcodec_core4.so", "TorchCodec does not load"),
         ("DLL load failed while importing _C: The specified procedure could not be found.", "An extension that was"),
         ("ImportError: dlopen(a.so): symbol not found in flat namespace '__ZN2at4_ops3addE'", "An extension that was"),
         ("ImportError: libcudart.so.13: cannot open shared object file", "A build for another CUDA"),
@@ -305,6 +308,26 @@ def test_a_fault_of_some_releases_is_a_guess_only_on_another_that_was_chosen(exp
     assert "Assuming that the error comes from another release" in explain(error, torch="2.9", code=1)
     answer, *_ = answers_to(error, {"torch": "2.16"}, is_installed=False, is_default=True)
     assert answer.is_known and answer.facts[1] == ("Assuming", "that the error comes from torch 2.4.")
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        ("RuntimeError: operator torchvision::nms does not exist", "torch 2.5 goes with torchvision 0.20."),
+        ("xFormers was built for:\n PyTorch 2.7.1+cu126 with CUDA 1208 (you have 2.5.1)", "Built for torch 2.7."),
+        ("ImportError: we found builds for torch v2.10, v2.4; which are not ABI compatible", "for torch 2.4, 2.10."),
+        ("ImportError: FSDP2 requires PyTorch >= 2.6.0", "Asks for torch 2.6 or later. Here torch 2.5 is too old."),
+        ("ImportError: Please install PyTorch 2.10 or later.", "Asks for torch 2.10 or later."),
+        ("ValueError: we now require users to upgrade torch to at least v2.4", "torch 2.5 would do"),
+        ("ValueError: Due to a serious vulnerability issue in `torch.load`, upgrade", "the model's safetensors"),
+    ],
+)
+def test_the_releases_of_packages_that_do_not_fit(explain, error, words):
+    assert words in explain(error)
+
+
+def test_a_crash_without_a_message_is_blamed_on_no_patch(explain):
+    assert explain("Segmentation fault: 11", code=1).startswith("Not known")
 
 
 def test_a_changed_default(explain):

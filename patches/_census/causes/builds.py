@@ -8,6 +8,23 @@ from . import Change
 
 SYMBOL = r"(?:undefined symbol|Symbol not found(?: in flat namespace)?):? '?_?(_Z\w+|(?:aoti_)?torch_\w+)"
 """As Linux and macOS say it."""
+BUILT_FOR = re.compile(
+    r"(?i)(?:built for|builds for|compiled (?:for|with|against)):? (?:py)?torch ((?:v?[12]\.\d[\d.]*,? ?){1,20})"
+)
+MINIMUM = re.compile(
+    r"(?i)torch\b[^.]{0,40}?(?:>=|≥|at least|minimum)[ a-z]{0,12}([12]\.\d{1,2})\b"
+    r"|torch\b[^.]{0,20}?\bv?([12]\.\d{1,2})(?:\.\d+)?(?:\+ | or (?:later|newer|higher|above|greater))"
+    r"|(?:at least|minimum)[ a-z]{0,20}torch[ a-z]{0,12}([12]\.\d{1,2})\b"
+)
+COMPANIONS = {
+    "torchvision": {f"2.{minor}": f"0.{min(minor + 15, 29)}" for minor in range(4, 17)},
+    "torchaudio": {f"2.{minor}": f"2.{min(minor, 11)}" for minor in range(4, 17)},
+    "xformers": {
+        **{"2.4": "0.0.28.post1", "2.5": "0.0.29.post1", "2.6": "0.0.29.post3"},
+        **{"2.7": "0.0.31.post1", "2.8": "0.0.32.post2", "2.9": "0.0.33.post2"},
+    },
+}
+"""By their requirements, the versions for the last bug-fix release of each torch."""
 
 _EXTENSION = "An extension that was compiled for another torch"
 _ONE_TORCH = (
@@ -52,6 +69,8 @@ BUILDS = [
         r"|operator torch(vision|audio)::\w+ does not exist|Couldn't load custom C\+\+ ops"
         r"|'_OpNamespace' '(_C\w*|_\w+_C|fbgemm|torch(vision|audio))' object has no|was built for: PyTorch"
         r"|PyTorch version mismatch|due to incompatible torch version|were compiled with different CUDA"
+        r"|torch.{0,200}not ABI.compatible"
+        r"|(built|compiled) (for|with|against) (py)?torch v?[12]\.\d.{0,80}\b(but|you have)"
         r"|Could not load this library: \S*(torch(audio|vision|text|_[a-z]+)|pyg|fbgemm_gpu)[\\/]"
         rf"|DLL load failed while importing {_COMPILED}.{{0,30}}({_NO_PROCEDURE})",
         _ONE_TORCH,
@@ -67,7 +86,7 @@ BUILDS = [
     ),
     Change(
         "TorchCodec does not load",
-        r"Could not load libtorchcodec",
+        r"Could not load (this library: \S*)?libtorchcodec",
         "TorchCodec is compiled for certain releases of torch and its CUDA, and needs FFmpeg's shared libraries. An "
         "undefined symbol further down means the first, and a missing `libav` the second.",
         ("Install the TorchCodec that its table gives for your torch, and an FFmpeg that the message lists.",),
@@ -85,6 +104,12 @@ BUILDS = [
         r"|cuDNN version incompatibility",
         "Each release of torch requires its own NCCL, cuDNN and CUDA libraries, and older ones were loaded instead.",
         ("Take other copies out of LD_LIBRARY_PATH and LD_PRELOAD, and install those that `pip check` names.",),
+    ),
+    Change(
+        "Ascend's libraries are not those that torch_npu was built for",
+        r"libtorch_npu\.so: undefined symbol: _*(ZN\d*(atb|ge)|acl|hccl)|lib(hccl|ascendcl|atb)\.so: cannot open",
+        "torch_npu needs the CANN release that it was built for, and ATB's libraries for some operators.",
+        ("Install the CANN that torch_npu's table names, and run its `set_env.sh`, and that of ATB, in the shell.",),
     ),
     Change(
         "A build for another GPU or driver",
@@ -148,6 +173,12 @@ BUILDS = [
     ),
     Change(
         "A library's own check of torch's version",
+        r"vulnerability issue in 'torch\.load'",
+        "transformers refuses `torch.load` before torch 2.6, where a file can run code in spite of `weights_only`.",
+        ("Move to torch 2.6, or use the model's safetensors files. compatpatch leaves the check alone.",),
+    ),
+    Change(
+        "A library's own check of torch's version",
         rf"\b(requires?(?! grad)|required(?! from| by sub)|needs?|only (supported|available|supports|works)"
         rf"|upgrade|minimum|please (install|update|use))\b[^.]{{0,80}}{_TORCH}[^.]{{0,40}}?{_RELEASE}"
         rf"|{_TORCH}(\.\w+)?( version)? ?(>=?|≥)? ?{_RELEASE}\S* (\w+ ){{0,3}}(required|needed)"
@@ -176,7 +207,7 @@ BUILDS = [
     Change(
         "A torch that is not installed whole",
         r"module 'torch' has no attribute '__(version|file)__'|No module named 'torch'"
-        r"|libtorch_\w+\.so: undefined symbol: (?!nccl|cu|nv)"
+        r"|libtorch_(cpu|cuda|global_deps|hip|python|xpu)\.so: undefined symbol: (?!nccl|cu|nv)"
         r"|WinError 12[67].{0,400}\b(torch\W+lib\W+(?!fbgemm)|torch_(cpu|cuda|python)\.dll)",
         "The installation is absent, or its libraries do not fit each other, or a file or folder named torch comes "
         "first.",

@@ -508,6 +508,7 @@ CHANGES = [
             "`torch.distributed.tensor.experimental.implicit_replication()` if it is the same on every rank.",
             "Under FSDP2, a weight is a DTensor outside its module's forward pass. From torch 2.8 so are the root's, "
             "if it is given `reshard_after_forward=True`.",
+            "Before torch 2.11, FSDP2 fails so by itself if nested groups are recomputed after two forward passes.",
         ),
     ),
 ]

@@ -69,15 +69,23 @@ LIMITS = [
         releases="2.4-2.11",
         patches="sharding.convolution",
     ),
-    Change(
-        "An optimiser's group with DTensors of several meshes",
-        r"_fused_adam\w*\.\w+: DTensor does not support cross-mesh|pointwise computation across different mesh"
-        r"|_foreach_(add|div|lerp|mul_\.Scalar|sqrt|zero)\S*: DTensor does not support cross-mesh",
-        "A fused step takes the parameters of one mesh only, and so does a `foreach` step before torch 2.7.",
-        ("Or give the optimiser a group for each mesh, or pass `foreach=False, fused=False`.",),
-        releases="2.4-2.8",
-        patches="sharding.optimizers",
-        raised_in="torch/optim",
+    *(
+        Change(
+            "An optimiser's group with DTensors of several meshes",
+            errors,
+            "A fused step takes the parameters of one mesh only, and so does a `foreach` step before torch 2.7.",
+            ("Or give the optimiser a group for each mesh, or pass `foreach=False, fused=False`.",),
+            releases="2.4-2.8",
+            patches="sharding.optimizers",
+            raised_in=raised_in,
+        )
+        for errors, raised_in in [
+            (
+                r"(_fused_adam|_foreach_(add|div|lerp|mul_\.Scalar|sqrt|zero))\S*: DTensor does not support cross-mesh",
+                "",
+            ),
+            ("pointwise computation across different mesh", "torch/optim"),
+        ]
     ),
     Change(
         "Loading a full state without a broadcast",
@@ -325,7 +333,7 @@ LIMITS = [
         "The gradients of `cumprod`, `cummax` and `cummin` make a plain tensor of their own.",
         ("Or apply the operator to the local tensor, along a dimension that is not sharded.",),
         releases="2.12-2.13",
-        raised_in="run_backward",
+        last_frame="in _engine_run_backward",
     ),
     Change(
         "Ready microbatches for a pipeline's `step`",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from .._engine import installed
 from .._engine.errors import UsageError
@@ -40,6 +40,10 @@ def _parse(package: str, text: str) -> str:
     if release is None or release not in recorded:
         raise UsageError(f"Expected a release of {package} from {recorded[0]} to {recorded[-1]}, got {text!r}.")
     return release
+
+
+def nearest_to(release: str, releases: Iterable[str]) -> str:
+    return min(releases, key=lambda each: abs(release_key(each)[1] - release_key(release)[1]))
 
 
 def in_words(package: str, releases: Sequence[str]) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from .._census import digests
 from .._census.index import release_key
-from .._census.releases import in_words
+from .._census.releases import in_words, nearest_to
 from ..patches._census.causes.builds import BUILT_FOR, COMPANIONS, MINIMUM, SYMBOL
 from ..patches._stacks import BASE
 from .pasted import Pasted
@@ -29,5 +29,7 @@ def facts(pasted: Pasted, release: str) -> Iterator[tuple[str, str]]:
         yield "Here", f"{BASE} {release} {'would do, so the error is from an earlier one' if is_met else 'is too old'}."
     where = f"{text} {pasted.last_file}".lower()
     for package, versions in COMPANIONS.items():
-        if package in where and release in versions:
-            yield "Pairs", f"{BASE} {release} goes with {package} {versions[release]}."
+        if package in where:
+            nearest = nearest_to(release, versions)
+            caveat = "" if nearest == release else f" None is recorded for {BASE} {release}."
+            yield "Pairs", f"{BASE} {nearest} goes with {package} {versions[nearest]}.{caveat}"

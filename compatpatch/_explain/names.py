@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from .._census.drift import COVERED, MISSING, PRESENT, Drift, Use, Verdict, drift_of, kind_of, newest_spelling
 from .._census.lent import loans
-from .._census.releases import in_words
+from .._census.releases import in_words, nearest_to
 from ..patches._census.causes.changes import SAVED
 from ..patches._census.spellings import DEPRECATED
 from . import ASSUMING, TURN_ON, Answer, labelled, search
@@ -91,7 +91,9 @@ def describe_complaint(complaint: Complaint, releases: Mapping[str, str], *, is_
             advice = [f"Write `import {drift.name}`, which its package may not do. Otherwise:", *advice]
     elif release not in lacking:
         source = "The error, or a file that was loaded," if complaint.is_stored else "The error"
-        advice = [f"{source} comes from {in_words(package, lacking)} or an older one. --torch answers for those."]
+        nearest = nearest_to(release, lacking)
+        advice = [f"{source} comes from {in_words(package, lacking)} or an older one. On {package} {nearest}:"]
+        advice += [f"  {each}" for each in _advice(use, drift, nearest) if each not in _advice(use, drift, release)]
         if use.keyword or (use.instance_of and search.is_state(use)):
             advice += [
                 f"If it does come from {package} {release}, a library overrides or replaces this part of {package}, "

@@ -316,6 +316,11 @@ def test_a_fault_of_some_releases_is_a_guess_only_on_another_that_was_chosen(exp
         ("RuntimeError: operator torchvision::nms does not exist", "torch 2.5 goes with torchvision 0.20."),
         ("xFormers was built for:\n PyTorch 2.7.1+cu126 with CUDA 1208 (you have 2.5.1)", "Built for torch 2.7."),
         ("ImportError: we found builds for torch v2.10, v2.4; which are not ABI compatible", "for torch 2.4, 2.10."),
+        (
+            "due to incompatible torch version 2.5.1 for torchao version 0.15.0",
+            "torch 2.8 goes with torchao 0.14.0. None",
+        ),
+        ("ERROR: torch 2.11.0 requires triton==3.6.0, but you have triton 3.5.1", "3.6 with 2.10 and 2.11"),
         ("ImportError: FSDP2 requires PyTorch >= 2.6.0", "Asks for torch 2.6 or later. Here torch 2.5 is too old."),
         ("ImportError: Please install PyTorch 2.10 or later.", "Asks for torch 2.10 or later."),
         ("ValueError: we now require users to upgrade torch to at least v2.4", "torch 2.5 would do"),
@@ -351,6 +356,7 @@ def test_an_operator_without_torch(explain):
 
 def test_an_error_from_another_release_than_the_one_asked_for(explain):
     assert "comes from torch 2.4 to 2.5 " in explain("module 'torch' has no attribute 'accelerator'", torch="2.9")
+    assert "On torch 2.5: Add `import compatpatch.auto`" in explain("No module named 'torch.accelerator'", torch="2.9")
     assert "on another Python" in explain("No module named torch.distributed")
     assert "do Write `import torch._inductor.config`" in explain("module 'torch._inductor' has no attribute 'config'")
     assert "older than 2.4" in explain("AttributeError: module 'torch' has no attribute 'compiler'")
@@ -576,7 +582,7 @@ def test_a_name_that_a_library_leaves_undefined(explain):
 def test_an_undefined_name_tells_the_release_if_nothing_else_does(file, is_known):
     log = frame(file, "g()") + "NameError: name 'Replicate' is not defined"
     (answer,) = answers_to(log, {"torch": "2.16"}, is_installed=False, is_default=True)
-    assert answer.is_known == is_known and "comes from torch 2.4 or" in answer.facts[-1][1]
+    assert answer.is_known == is_known and "comes from torch 2.4 or" in answer.facts[-2][1]
 
 
 def test_a_symbol_tells_which_torch_an_extension_is_for(explain):

@@ -19,12 +19,18 @@ MINIMUM = re.compile(
 COMPANIONS = {
     "torchvision": {f"2.{minor}": f"0.{min(minor + 15, 29)}" for minor in range(4, 17)},
     "torchaudio": {f"2.{minor}": f"2.{min(minor, 11)}" for minor in range(4, 17)},
+    "torchao": {
+        "2.8": "0.14.0",
+        "2.9": "0.15.0",
+        "2.10": "0.16.0",
+        **{f"2.{minor}": "0.18" for minor in range(11, 17)},
+    },
     "xformers": {
         **{"2.4": "0.0.28.post1", "2.5": "0.0.29.post1", "2.6": "0.0.29.post3"},
         **{"2.7": "0.0.31.post1", "2.8": "0.0.32.post2", "2.9": "0.0.33.post2"},
     },
 }
-"""By their requirements, the versions for the last bug-fix release of each torch."""
+"""By their requirements or their own checks, the versions for the last bug-fix release of each torch."""
 
 _EXTENSION = "An extension that was compiled for another torch"
 _ONE_TORCH = (
@@ -101,7 +107,7 @@ BUILDS = [
     Change(
         "NVIDIA's libraries are not those that torch was built for",
         r"lib(torch_cuda|c10_cuda|cu\w+)\.so[\d.]*: undefined symbol: _*(nccl|cu|nv)"
-        r"|cuDNN version incompatibility",
+        r"|cuDNN version incompatibility|\btorch [\w.+]+ (requires|depends on) nvidia-",
         "Each release of torch requires its own NCCL, cuDNN and CUDA libraries, and older ones were loaded instead.",
         ("Take other copies out of LD_LIBRARY_PATH and LD_PRELOAD, and install those that `pip check` names.",),
     ),
@@ -192,7 +198,8 @@ BUILDS = [
     Change(
         "A Triton of another release",
         r"cannot import name '\w+' from 'triton\.|No module named 'triton\.|module 'triton\.[\w.]*' has no attribute"
-        r"|'(CompiledKernel|JITFunction|KernelMetadata)' (object )?has no attribute",
+        r"|'(CompiledKernel|JITFunction|KernelMetadata)' (object )?has no attribute"
+        r"|\btorch [\w.+]+ (requires|depends on) (pytorch-)?triton",
         "Triton's names change with each release, and each torch brings its own: 3.0 with torch 2.4, 3.1 with 2.5, and "
         "so on to 3.6 with 2.10 and 2.11, 3.7 with 2.12 and 2.13, 3.8 with 2.14, and 3.9 from 2.15.",
         ("If torch's code fails, install its Triton. If a library's does, install a release of it for your Triton.",),

@@ -371,7 +371,6 @@ CHANGES = [
         "The default is True from torch 2.9, and that exporter needs onnxscript.",
         ("Install onnxscript, or pass `dynamo=False`.",),
         since="2.9",
-        raised_in="torch/onnx",
     ),
     Change(
         "torch.onnx.export(dynamo=)",

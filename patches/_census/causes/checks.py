@@ -321,16 +321,6 @@ CHECKS = [
         raised_in="_no_grad_trunc_normal_",
     ),
     Change(
-        "A compiled function gives no gradient to a tensor that is still being communicated",
-        r"element 0 of tensors does not require grad and does not have a grad_fn",
-        "The compiler unwraps an input that is an AsyncCollectiveTensor, as tensor parallelism gives, and so takes it "
-        "for one that needs no gradient.",
-        (),
-        releases="2.12+",
-        patches="collectives.compiled-inputs",
-        assumes="that a compiled function takes the result of a collective. Frozen weights give this error too.",
-    ),
-    Change(
         "Making a Parameter in a whole graph",
         r"Attempted to use 'torch\.nn\.Parameter\(\)' constructor with Dynamo",
         "Earlier releases traced the constructor. Now it breaks the graph.",

@@ -338,4 +338,11 @@ LIMITS = [
         ("Or set `torch._dynamo.config.compiled_autograd = False`.",),
         releases="2.4-2.7",
     ),
+    Change(
+        "Exporting a function that uses `vmap`",
+        r"Current active mode <\S*ProxyTorchDispatchMode.{0,40}not registered",
+        "`torch.export` with `strict=False` cannot trace `vmap`, with which transformers makes its masks.",
+        ("Or make the mask without `vmap`.",),
+        releases="2.6-2.8",
+    ),
 ]

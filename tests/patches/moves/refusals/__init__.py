@@ -8,7 +8,7 @@ import torch._dynamo
 import torch.distributed as dist
 from torch import nn
 from torch.distributed import pipelining
-from torch.distributed._tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed._tensor import DTensor, Partial, Shard, distribute_tensor
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, MixedPrecision
 from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
@@ -104,9 +104,3 @@ def shows_with_flex(title):
             program(flex, torch.ones(1, 1, 128, 16))
 
     return lambda program: shows(title)(lambda: run(program))
-
-
-def pending():
-    mesh = first_of(2)
-    shard = DTensor.from_local(batch(), mesh, [Shard(0)], run_check=False)
-    return shard.redistribute(mesh, [Replicate()], async_op=True).to_local()

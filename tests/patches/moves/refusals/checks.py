@@ -30,7 +30,6 @@ from . import (
     flat,
     mlp,
     partial,
-    pending,
     selective,
     sharded,
     shows,
@@ -297,11 +296,6 @@ def _():
 def _():
     with FakeTensorMode():
         nn.init.trunc_normal_(torch.empty(4))
-
-
-@shows("A compiled function gives no gradient to a tensor that is still being communicated")
-def _():
-    whole(lambda x: x.sum())(pending()).backward()
 
 
 @shows("Making a Parameter in a whole graph")

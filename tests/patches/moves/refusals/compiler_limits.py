@@ -14,12 +14,12 @@ import torch._dynamo
 import torch.distributed._functional_collectives as functional
 from torch import nn
 from torch._subclasses import FakeTensorMode
-from torch.distributed._tensor import Replicate
+from torch.distributed._tensor import DTensor, Replicate, Shard
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
-from . import Calls, alone, batch, first_of, pending, sharded, shows, shows_with_flex, traced, whole
+from . import Calls, alone, batch, first_of, sharded, shows, shows_with_flex, traced, whole
 
 
 def doubling(backward):
@@ -190,6 +190,12 @@ def _():
     torch.compile(nn.parallel.DistributedDataParallel(Checkpointed(4, 4)), backend="aot_eager")(batch())
 
 
+def pending():
+    mesh = first_of(2)
+    shard = DTensor.from_local(batch(), mesh, [Shard(0)], run_check=False)
+    return shard.redistribute(mesh, [Replicate()], async_op=True).to_local()
+
+
 @shows("A compiled function returns a view of a tensor that is still being communicated")
 def _():
     view = whole(lambda x: x.view(16))(pending())
@@ -358,3 +364,13 @@ def _():
     x = torch.ones(2, requires_grad=True)
     x.register_hook(hook)
     x.sum().backward()
+
+
+@shows("Exporting a function that uses `vmap`")
+def _():
+    def pick(self, x):
+        with torch._dynamo._trace_wrapped_higher_order_op.TransformGetItemToIndex():
+            return torch.vmap(torch.vmap(lambda b, k: x[b, k], (None, 0)), (0, None))(torch.arange(2), torch.arange(3))
+
+    if torch.__version__ >= "2.6":  # earlier releases fail in other words
+        torch.export.export(Calls(pick), (torch.ones(2, 4),), strict=False)

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 
 from .._census import digests
-from .._census.index import release_key
+from .._census.index import census, expand, release_key
 from .._census.releases import in_words, nearest_to
-from ..patches._census.causes.builds import BUILT_FOR, COMPANIONS, MINIMUM, SYMBOL
+from ..patches._census.causes.builds import BUILT_FOR, COMPANIONS, MINIMUM, STRINGS, SYMBOL
 from ..patches._stacks import BASE
 from .pasted import Pasted
 
@@ -19,6 +19,8 @@ def facts(pasted: Pasted, release: str) -> Iterator[tuple[str, str]]:
     held = digests.holders(digests.SYMBOL, symbol[1]) if symbol else None
     if held and release not in held.releases:
         yield "Built for", f"one of {in_words(BASE, held.releases)}, whose default wheels have the symbol."
+    elif symbol and (alike := _of_its_abi(symbol[1])) and release not in alike:
+        yield "Built for", f"the C++ ABI of the default wheels of {in_words(BASE, alike)}."
     elif built := BUILT_FOR.search(text):
         named = sorted(set(re.findall(r"(?<![\d.])[12]\.\d{1,2}\b", built[1])), key=release_key)
         yield "Built for", f"{BASE} {', '.join(named)}."
@@ -33,3 +35,8 @@ def facts(pasted: Pasted, release: str) -> Iterator[tuple[str, str]]:
             nearest = nearest_to(release, versions)
             caveat = "" if nearest == release else f" None is recorded for {BASE} {release}."
             yield "Pairs", f"{BASE} {nearest} goes with {package} {versions[nearest]}.{caveat}"
+
+
+def _of_its_abi(symbol: str) -> list[str]:
+    runs = next((runs for spelling, runs in STRINGS.items() if re.search(spelling, symbol)), None)
+    return list(expand(runs, list(census(BASE)))) if runs else []

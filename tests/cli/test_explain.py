@@ -321,6 +321,7 @@ def test_a_fault_of_some_releases_is_a_guess_only_on_another_that_was_chosen(exp
             "torch 2.8 goes with torchao 0.14.0. None",
         ),
         ("ERROR: torch 2.11.0 requires triton==3.6.0, but you have triton 3.5.1", "3.6 with 2.10 and 2.11"),
+        ("undefined symbol: _ZN5torch3jit5parseERKNSt7__cxx1112basic_stringE", "default wheels of torch 2.7 to 2.16"),
         ("ImportError: FSDP2 requires PyTorch >= 2.6.0", "Asks for torch 2.6 or later. Here torch 2.5 is too old."),
         ("ImportError: Please install PyTorch 2.10 or later.", "Asks for torch 2.10 or later."),
         ("ValueError: we now require users to upgrade torch to at least v2.4", "torch 2.5 would do"),

@@ -8,6 +8,8 @@ from . import Change
 
 SYMBOL = r"(?:undefined symbol|Symbol not found(?: in flat namespace)?):? '?_?(_Z\w+|(?:aoti_)?torch_\w+)"
 """As Linux and macOS say it."""
+STRINGS = {r"(RK|E)Ss": "2.4-2.6", "__cxx11": "2.7+"}
+"""How a symbol spells `std::string` under each C++ ABI, and the releases whose default wheels have that."""
 BUILT_FOR = re.compile(
     r"(?i)(?:built for|builds for|compiled (?:for|with|against)):? (?:py)?torch ((?:v?[12]\.\d[\d.]*,? ?){1,20})"
 )
@@ -218,7 +220,10 @@ BUILDS = [
         r"|WinError 12[67].{0,400}\b(torch\W+lib\W+(?!fbgemm)|torch_(cpu|cuda|python)\.dll)",
         "The installation is absent, or its libraries do not fit each other, or a file or folder named torch comes "
         "first.",
-        ("Look at `python -c 'import torch; print(torch)'` in the program's environment, and install torch again.",),
+        (
+            "Look at `python -c 'import torch; print(torch)'` in the program's environment, and install torch again.",
+            "If pip is building a package, it hides your torch. Add `--no-build-isolation`.",
+        ),
     ),
     Change(
         "A torch whose own files do not fit each other",

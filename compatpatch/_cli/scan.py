@@ -43,7 +43,9 @@ def run(options: argparse.Namespace) -> int:
         summary = summarise(releases, advance(scan_files(sorted(files))), skipped, start.files if start else None)
     if start:
         absent = {package for package in VENDORS if not (getattr(options, package, None) or installed_release(package))}
-        summary = summary.without(absent - start.packages)
+        given = set(find_files(options.paths)[0])
+        used = {each.drift.package for each in summary.findings if each.file in given}
+        summary = summary.without(absent - start.packages - used)
     for note in notes:
         console(stderr=True).print(note, soft_wrap=True)
     if options.json:

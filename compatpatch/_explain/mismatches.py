@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from .._census import digests
 from .._census.index import census, expand, release_key
 from .._census.releases import in_words, nearest_to
-from ..patches._census.causes.builds import BUILT_FOR, COMPANIONS, MINIMUM, STRINGS, SYMBOL
+from ..patches._census.causes.builds import BUILT_FOR, COMPANIONS, MAXIMUM, MINIMUM, STRINGS, SYMBOL
 from ..patches._stacks import BASE
 from .pasted import Pasted
 
@@ -24,7 +24,7 @@ def facts(pasted: Pasted, release: str) -> Iterator[tuple[str, str]]:
     elif built := BUILT_FOR.search(text):
         named = sorted(set(re.findall(r"(?<![\d.])[12]\.\d{1,2}\b", built[1])), key=release_key)
         yield "Built for", f"{BASE} {', '.join(named)}."
-    elif asked := MINIMUM.search(text):
+    elif (asked := MINIMUM.search(text)) and not MAXIMUM.search(text):
         minimum = next(filter(None, asked.groups()))
         is_met = release_key(release) >= release_key(minimum)
         yield "Asks for", f"{BASE} {minimum} or later."

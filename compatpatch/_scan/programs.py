@@ -15,7 +15,7 @@ from ..patches._census import PACKAGES
 from .files import installed_paths
 from .source import Unreadable, parse, read
 
-_IMPORTS_A_PACKAGE = re.compile(rf"(?:import (?:[\w. ]+, *)*|from )({'|'.join(PACKAGES)})\b")
+_IMPORTS = {package: re.compile(rf"(?:import (?:[\w. ]+, *)*|from ){package}\b") for package in PACKAGES}
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 _Import = Union[ast.Import, ast.ImportFrom]
@@ -58,7 +58,7 @@ def _imports_in(file: Path) -> tuple[list[_Import], set[str]]:
         statements = [each for each in parse(text).body if isinstance(each, (ast.Import, ast.ImportFrom))]
     except Unreadable:
         return [], set()  # the scan names it, if it is one of those to scan
-    return statements, set(_IMPORTS_A_PACKAGE.findall(text))
+    return statements, {package for package, pattern in _IMPORTS.items() if package in text and pattern.search(text)}
 
 
 def _packages_of(statements: Iterable[_Import]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dis
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
@@ -106,15 +106,15 @@ class Names:
             note(lines.caller(past_patches=past_patches))
             return namespace[name]
 
-        def get_all(_: ModuleType) -> dict[str, Any]:
-            """A program that has the dictionary, or has asked `dir`, may use any name in it."""
+        def list_names(_: ModuleType) -> Iterable[str]:
+            """Not for `__dict__` too: `inspect.getattr_static` takes a module that shadows it for an empty one."""
             if (reader := lines.caller()) and lines.is_programs(reader):
                 for patch_id in list(self._providers.get(module, ())):
                     self._usage.use(patch_id)
-            return namespace
+            return ModuleType.__dir__(module)
 
         if module not in self._classes:
-            own = {"__slots__": (), "__dict__": property(get_all)}
+            own = {"__slots__": (), "__dir__": list_names}
             module.__class__ = self._classes[module] = type("module", (ModuleType,), own)
         watcher = property(get, lambda _, value: namespace.update({name: value}), lambda _: namespace.pop(name, None))
         setattr(self._classes[module], name, watcher)

@@ -129,7 +129,8 @@ class _Watcher:
                     with watch.harmlessly(call[0]):
                         setattr(plan, _NOTES, self._judge(entry, call, asked))
                 if finding := plan.__dict__[_NOTES]:
-                    watch.report(finding, call[0]._name, call, [x for x in call[1] if type(x) in (int, float)])
+                    scalars = [x for x in (*call[1], *call[2].values()) if type(x) in (int, float)]
+                    watch.report(finding, call[0]._name, call, scalars)
             return plan
 
         return wrapper

@@ -124,14 +124,16 @@ def watch_reduce_scatters(edits: Edits, watch: Watch) -> None:
             spec = DTensorSpec(DeviceMesh.from_group(group, "cpu"), (Partial(name),), meta)
             return REDUCE_SCATTER, (DTensor(full.detach().flatten(), spec, requires_grad=False),), {}
 
-        watch.report(_SUMMED._replace(patch=GLOO_REDUCTIONS, inputs=(f"Partial({name})",)), REDUCE_SCATTER, call)
+        if is_gloo(group, full.device.type):
+            watch.report(_SUMMED._replace(patch=GLOO_REDUCTIONS, inputs=(f"Partial({name})",)), REDUCE_SCATTER, call)
 
     def report_unless_a_sum(reduce_scatter: Function) -> Function:
         def wrapper(group: ProcessGroup, *args: Any, **kwargs: Any) -> Any:
             if len(args) == 3 and not watch.running.call:
                 for name, reduction in reductions.items():
-                    if args[2].reduceOp == reduction and is_gloo(group, args[0].device.type):
-                        report(group, args[1], name)
+                    if getattr(args[2], "reduceOp", ReduceOp.SUM) == reduction:
+                        with watch.harmlessly(REDUCE_SCATTER):
+                            report(group, args[1], name)
             return reduce_scatter(group, *args, **kwargs)
 
         return wrapper

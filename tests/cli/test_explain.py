@@ -332,6 +332,10 @@ def test_the_releases_of_packages_that_do_not_fit(explain, error, words):
     assert words in explain(error)
 
 
+def test_a_range_of_releases_is_not_taken_for_a_minimum(explain):
+    assert "would do" not in explain("ImportError: This package requires torch>=2.1,<2.5")
+
+
 def test_a_crash_without_a_message_is_blamed_on_no_patch(explain):
     assert explain("Segmentation fault: 11", code=1).startswith("Not known")
 

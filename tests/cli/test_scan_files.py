@@ -165,6 +165,8 @@ def test_following_a_program_into_its_libraries(tmp_path, capsys, monkeypatch):
         ("import library", ["--torch-xla", "2.7"], 1),
         ("import library\ndef main(): import torch_xla", [], 1),
         ("import library.tpu", [], 1),
+        ("import torch_xla.core as core, torch, library", [], 1),
+        ("import library", ["library"], 1),
     ],
 )
 def test_a_librarys_code_for_an_absent_vendor_is_not_reached(tmp_path, capsys, monkeypatch, program, options, code):
@@ -173,7 +175,7 @@ def test_a_librarys_code_for_an_absent_vendor_is_not_reached(tmp_path, capsys, m
     (tmp_path / "site/library/tpu.py").write_text("import torch_xla")
     (tmp_path / "train.py").write_text(program)
     monkeypatch.syspath_prepend(tmp_path / "site")
-    assert main(["scan", "--follow", str(tmp_path / "train.py"), "--torch", "2.7", *options]) == code
+    assert main(["scan", "--follow", str(tmp_path / "train.py"), *options, "--torch", "2.7"]) == code
     assert ("uses of torch_xla, which is not installed; --torch-xla" in capsys.readouterr().out) == (not code)
 
 

@@ -73,9 +73,8 @@ def test_a_patch_is_kept_if_it_is_used_or_its_use_cannot_be_seen(sandbox, source
     assert names == [("train.py:2", name, f"toy.{patch}")] * bool(name)
 
 
-@pytest.mark.parametrize("source", ["assert 'new' in dir(toy)", "toy.__dict__['new']", "vars(toy)['new']"])
-def test_a_name_may_be_read_through_its_modules_dictionary(sandbox, source):
-    result, report = trace(sandbox, source)
+def test_a_name_may_be_found_by_listing_its_module(sandbox):
+    result, report = trace(sandbox, "import inspect; assert 'new' in dir(toy) and inspect.getattr_static(toy, 'inner')")
     assert result.returncode == 0 and "toy.name" in report["patches"]
 
 

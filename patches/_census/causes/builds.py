@@ -18,6 +18,7 @@ MINIMUM = re.compile(
     r"|torch\b[^.]{0,20}?\bv?([12]\.\d{1,2})(?:\.\d+)?(?:\+ | or (?:later|newer|higher|above|greater))"
     r"|(?:at least|minimum)[ a-z]{0,20}torch[ a-z]{0,12}([12]\.\d{1,2})\b"
 )
+MAXIMUM = re.compile(r"(<=?|≤|!=|below|less than|at most|up to) ?v?[12]\.\d")
 COMPANIONS = {
     "torchvision": {f"2.{minor}": f"0.{min(minor + 15, 29)}" for minor in range(4, 17)},
     "torchaudio": {f"2.{minor}": f"2.{min(minor, 11)}" for minor in range(4, 17)},

@@ -106,6 +106,7 @@ def test_what_the_first_call_a_narrow_type_or_an_earlier_write_would_hide(sandbo
             x.max(0)
             fully_shard(torch.nn.Linear(2, 2), mesh=mesh)(torch.ones(1, 2)).sum().backward()
             (x / 10).norm() + 1e-6
+            for step in range(2): torch.add(x.sum(), 1, alpha=step)
         main()
         """,
     )
@@ -119,8 +120,9 @@ def test_what_the_first_call_a_narrow_type_or_an_earlier_write_would_hide(sandbo
         ("train.py:13", 1, "130 where one device gives 129"),
         ("train.py:14", 1, "1 where one device gives 3, in `indices` and not in `values`"),
         ("train.py:15", 1, "2 where one device gives 1"),
+        ("train.py:17", 1, "122 where one device gives 121"),
     ]
-    assert report["wrong"][-1]["patch"] == "collectives.gloo-reductions" and not report["unconfirmed"]
+    assert report["wrong"][-2]["patch"] == "collectives.gloo-reductions" and not report["unconfirmed"]
 
 
 @only_on("2.7")

@@ -53,9 +53,9 @@ class _Findings:
         self.answers: list[Answer] = []
         self.shown = symptoms.shown(pasted)
         self.changes = changes.describe_causes(pasted, releases, is_default=is_default)
+        complaints = () if any(each.overrules_names for each in self.changes) else errors.complaints(pasted)
         self.names = {
-            each: names.describe_complaint(each, releases, is_default=is_default)
-            for each in dict.fromkeys(errors.complaints(pasted))
+            each: names.describe_complaint(each, releases, is_default=is_default) for each in dict.fromkeys(complaints)
         }
         self.vague = [
             answer for each, answer in self.names.items() if not answer.is_known and not search.drifts(each.use)

@@ -1,4 +1,5 @@
 import io
+import subprocess
 import sys
 
 import pytest
@@ -171,6 +172,53 @@ def test_every_symptom_leads_to_its_patch(explain):
 )
 def test_causes_that_no_name_shows(explain, error, title):
     assert explain(error).startswith(title)
+
+
+@pytest.mark.parametrize("stray", ["torch.py", "torch/left-over"])
+@pytest.mark.parametrize(
+    "program",
+    ["import torch; torch.cuda", "import torch.nn", "from torch import Tensor", "from torch import accelerator"],
+)
+def test_a_stray_file_or_folder_named_torch(explain, tmp_path, stray, program):
+    (tmp_path / stray).parent.mkdir(exist_ok=True)
+    (tmp_path / stray).touch()
+    error = subprocess.run([sys.executable, "-S", "-c", program], cwd=tmp_path, capture_output=True, text=True).stderr
+    answer = explain(error)
+    assert answer.startswith("A torch that is not installed whole") and "Native" not in answer
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "AttributeError: module 'torch' has no attribute 'Cuda'",
+        "AttributeError: module 'torch' has no attribute 'float8_e4m3fn'",
+        "AttributeError: partially initialized module 'torch' has no attribute 'nn'",
+        "ImportError: cannot import name 'Tensor' from 'torch.types'",
+        "ImportError: cannot import name 'accelerator' from 'torch' (/env/torch/__init__.py)",
+        "ImportError: cannot import name 'Tensor' from 'mine' (/mine/torch.py)",
+        "ModuleNotFoundError: No module named 'torch.nn.attention.varlen'",
+    ],
+)
+def test_what_does_not_show_a_stray_torch(explain, error):
+    assert "not installed whole" not in explain(error, code=None)
+
+
+@pytest.mark.parametrize(
+    ("error", "package"),
+    [
+        ("AttributeError: module 'torch' has no attribute 'npu'", "torch_npu"),
+        ("AttributeError: 'Tensor' object has no attribute 'is_npu'", "torch_npu"),
+        ("torch.npu", "torch_npu"),
+        (
+            "RuntimeError: Expected one of cpu, cuda, privateuseone device type at start of device string: mlu",
+            "torch_mlu",
+        ),
+        ("ModuleNotFoundError: No module named 'torch.hpu'", "habana_frameworks.torch"),
+    ],
+)
+def test_a_device_whose_package_is_not_loaded(explain, error, package):
+    answer = explain(error)
+    assert f"`import {package}`" in answer and "spelling" not in answer
 
 
 @pytest.mark.parametrize(

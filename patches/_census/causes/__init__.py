@@ -28,6 +28,8 @@ class Change(NamedTuple):
     """The releases on which those patches do not help, as the index writes them."""
     is_about_others: bool = False
     """Whether an error of compatpatch's that reads alike is not meant."""
+    overrules_names: bool = False
+    """Whether the history of the name that the error misses is beside the point."""
     assumes: str = ""
     """Why it is only a guess."""
     releases: str = ""

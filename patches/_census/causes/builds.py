@@ -19,6 +19,12 @@ MINIMUM = re.compile(
     r"|(?:at least|minimum)[ a-z]{0,20}torch[ a-z]{0,12}([12]\.\d{1,2})\b"
 )
 MAXIMUM = re.compile(r"(<=?|≤|!=|below|less than|at most|up to) ?v?[12]\.\d")
+_BASICS = (
+    "(?-i:__version__|__file__|_C|Tensor|autograd|cuda|device|float32|from_numpy|load|manual_seed|nn|no_grad|ones|optim"
+    "|rand|randn|tensor|utils|zeros)"
+)
+"""What every build has had since torch 1.0, and what programs use first."""
+_PLUG_INS = {"npu": "torch_npu", "mlu": "torch_mlu", "musa": "torch_musa", "hpu": "habana_frameworks.torch"}
 COMPANIONS = {
     "torchvision": {f"2.{minor}": f"0.{min(minor + 15, 29)}" for minor in range(4, 17)},
     "torchaudio": {f"2.{minor}": f"2.{min(minor, 11)}" for minor in range(4, 17)},
@@ -216,7 +222,9 @@ BUILDS = [
     ),
     Change(
         "A torch that is not installed whole",
-        r"module 'torch' has no attribute '__(version|file)__'|No module named 'torch'"
+        rf"((?<!initialized )module 'torch' has no attribute|cannot import name(?= '\w+' from 'torch')) '{_BASICS}'"
+        rf"|No module named 'torch(\.{_BASICS})?'|'torch' is not a package"
+        r"|from 'torch' \((unknown location|([^()]{0,500}[/\\])?torch\.py)\)"
         r"|libtorch_(cpu|cuda|global_deps|hip|python|xpu)\.so: undefined symbol: (?!nccl|cu|nv)"
         r"|WinError 12[67].{0,400}\b(torch\W+lib\W+(?!fbgemm)|torch_(cpu|cuda|python)\.dll)",
         "The installation is absent, or its libraries do not fit each other, or a file or folder named torch comes "
@@ -225,6 +233,22 @@ BUILDS = [
             "Look at `python -c 'import torch; print(torch)'` in the program's environment, and install torch again.",
             "If pip is building a package, it hides your torch. Add `--no-build-isolation`.",
         ),
+        overrules_names=True,
+    ),
+    *(
+        Change(
+            f"{package} is not loaded",
+            rf"(module 'torch'|'(Tensor|Parameter)'( object)?) has no attribute '(?-i:(is_)?{device})'"
+            rf"|No module named 'torch\.{device}'|at start of device string: {device}\b",
+            f"No release of torch has `torch.{device}`. {package} adds the device when it is imported.",
+            (
+                f"Install the {package} that is built for your torch, and write `import {package}` first.",
+                f"On a machine without that device, guard the use with `hasattr(torch, '{device}')`.",
+            ),
+            names=f"torch.{device}",
+            overrules_names=True,
+        )
+        for device, package in _PLUG_INS.items()
     ),
     Change(
         "A torch whose own files do not fit each other",

@@ -23,7 +23,7 @@ _BASICS = (
     "(?-i:__version__|__file__|_C|Tensor|autograd|cuda|device|float32|from_numpy|load|manual_seed|nn|no_grad|ones|optim"
     "|rand|randn|tensor|utils|zeros)"
 )
-"""What every build has had since torch 1.0, and what programs use first."""
+"""Names that programs use first, and too old for a release of torch to be why one is missing."""
 _PLUG_INS = {"npu": "torch_npu", "mlu": "torch_mlu", "musa": "torch_musa", "hpu": "habana_frameworks.torch"}
 COMPANIONS = {
     "torchvision": {f"2.{minor}": f"0.{min(minor + 15, 29)}" for minor in range(4, 17)},
@@ -222,7 +222,7 @@ BUILDS = [
     ),
     Change(
         "A torch that is not installed whole",
-        rf"((?<!initialized )module 'torch' has no attribute|cannot import name(?= '\w+' from 'torch')) '{_BASICS}'"
+        rf"(?<!initialized )module 'torch' has no attribute '{_BASICS}'|cannot import name '{_BASICS}' from 'torch'"
         rf"|No module named 'torch(\.{_BASICS})?'|'torch' is not a package"
         r"|from 'torch' \((unknown location|([^()]{0,500}[/\\])?torch\.py)\)"
         r"|libtorch_(cpu|cuda|global_deps|hip|python|xpu)\.so: undefined symbol: (?!nccl|cu|nv)"
